@@ -1,0 +1,1 @@
+cd_component(base USES m)

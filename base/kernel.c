@@ -1,0 +1,39 @@
+#include "base/kernel.h"
+
+cd_conv_shape cd_conv_shape_of(const cd_conv *conv, const cd_view operand[CD_CONV_OPERANDS]) {
+    const cd_box *x = &operand[CD_CONV_X].box, *y = &operand[CD_CONV_Y].box;
+    const cd_window *window = &conv->window;
+    cd_conv_shape shape = {
+        .pass = conv->pass,
+        .precision = conv->precision,
+        .output_type = operand[cd_conv_output(conv->pass)].type,
+        .bias = !cd_box_empty(&operand[CD_CONV_BIAS].box),
+        .relu = conv->relu,
+        .gate = !cd_box_empty(&operand[CD_CONV_GATE].box),
+        .samples = cd_max(cd_box_extent(x, CD_N), cd_box_extent(y, CD_N)),
+        .channels = cd_box_extent(x, CD_C),
+        .filters = cd_box_extent(y, CD_C),
+    };
+    shape.groups = shape.channels / cd_max(cd_box_extent(&operand[CD_CONV_W].box, CD_C), 1);
+    for (int i = 0; i < CD_SPATIAL; i++) {
+        int64_t first = y->begin[CD_D + i] * window->stride[i] - window->pad[i];
+        int64_t last = (y->end[CD_D + i] - 1) * window->stride[i] - window->pad[i] +
+                       window->dilation[i] * (window->size[i] - 1);
+        shape.x[i] = cd_box_extent(x, CD_D + i);
+        shape.y[i] = cd_box_extent(y, CD_D + i);
+        shape.size[i] = window->size[i];
+        shape.stride[i] = window->stride[i];
+        shape.dilation[i] = window->dilation[i];
+        shape.before[i] = x->begin[CD_D + i] - first;
+        shape.after[i] = last + 1 - x->end[CD_D + i];
+    }
+    return shape;
+}
+
+double cd_conv_flops(const cd_conv_shape *shape) {
+    double flops = 2.0 * (double)shape->samples * (double)shape->filters * (double)shape->channels /
+                   (double)cd_max(shape->groups, 1);
+    for (int i = 0; i < CD_SPATIAL; i++)
+        flops *= (double)(shape->y[i] * shape->size[i]);
+    return flops;
+}

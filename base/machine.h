@@ -1,0 +1,36 @@
+// What the planner knows about the hardware. It needs none of it to be present.
+#pragma once
+
+#include "base/kernel.h"
+
+typedef struct cd_machine cd_machine;
+struct cd_machine {
+    int ranks, ranks_per_node, threads;
+    bool host_memory; // the device's memory is the host's
+
+    // Rates, for one rank.
+    double flops_per_second;
+    double launch_seconds; // of any kernel
+    double memory_bytes_per_second;
+    double cache_bytes_per_second; // for data that fits in `cache_bytes`
+    int64_t cache_bytes;
+    double bus_bytes_per_second; // between the device and the host
+    double file_bytes_per_second, file_call_seconds;
+    double node_bytes_per_second, node_latency_seconds;       // between ranks of a node
+    double network_bytes_per_second, network_latency_seconds; // between nodes
+
+    // Memory that one rank takes beside its arenas.
+    int64_t process_bytes; // on the host: code, libraries, threads, open files, peers
+    int64_t context_bytes; // on a device with memory of its own: its context and libraries
+    int64_t kernel_bytes;  // on the host, for each distinct bound convolution
+
+    int64_t most_elements; // of any operand
+
+    // The workspace that a convolution is granted, and its time given that. The device can run any
+    // convolution with none, if slowly.
+    int64_t (*conv_workspace_bytes)(const cd_machine *machine, const cd_conv_shape *shape);
+    double (*conv_seconds)(const cd_machine *machine, const cd_conv_shape *shape);
+
+    // Granted to each map that reduces.
+    int64_t reduce_workspace_bytes;
+};

@@ -1,0 +1,1 @@
+cd_component(comm USES cd_base)

@@ -1,0 +1,35 @@
+// Moves packed buffers of device memory between ranks. Each call takes its place in the device's
+// CD_QUEUE_EXCHANGE: it sees what was queued there before, and what is queued later sees it.
+#pragma once
+
+#include "base/device.h"
+#include "comm/world.h"
+
+// The most that one call moves: this many sends and as many receives, each of this size.
+enum { CD_MESSAGES = 8 };
+#define CD_PIECE_BYTES(host_memory) ((host_memory) ? CD_MIB / 4 : 8 * CD_MIB)
+
+typedef struct {
+    int peer;
+    void *data;
+    int64_t bytes;
+} cd_message;
+
+typedef struct cd_transport cd_transport;
+struct cd_transport {
+    const char *name;
+
+    // Messages between two ranks match in order, and both give the same size.
+    cd_status (*exchange)(cd_transport *transport, const cd_message *sends, int send_count,
+                          const cd_message *receives, int receive_count);
+
+    // Over all ranks, in place, on one piece of CD_F32 or CD_F64. Every rank gets the same bits.
+    cd_status (*all_reduce)(cd_transport *transport, void *data, int64_t count, cd_type type,
+                            cd_combine combine);
+
+    void (*close)(cd_transport *transport);
+};
+
+// Collective. NCCL where each rank has a GPU of its own; otherwise MPI, through host memory if the
+// device's is not the host's.
+cd_status cd_transport_open(const cd_world *world, cd_device *device, cd_transport **transport);

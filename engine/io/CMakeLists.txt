@@ -1,0 +1,1 @@
+cd_component(io USES cd_base)

@@ -1,0 +1,1 @@
+cd_component(kernels FOLDERS reference cpu USES cd_base)

@@ -1,0 +1,1 @@
+cd_component(launch USES cd_engine)

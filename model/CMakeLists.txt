@@ -1,0 +1,1 @@
+cd_component(model FOLDERS graph layers USES cd_base)

@@ -1,0 +1,1 @@
+cd_component(partition USES cd_base cd_model)

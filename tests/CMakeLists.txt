@@ -1,0 +1,25 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# cd_test(NAME [USES target...] [SOURCES file...] [TIMEOUT seconds]): builds test_NAME.c of the
+# current folder as the test FOLDER.NAME. A test that cannot run on this machine exits with 77.
+function(cd_test name)
+  cmake_parse_arguments(ARG "" "TIMEOUT" "USES;SOURCES" ${ARGN})
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  set(target test_${folder}_${name})
+  if(NOT ARG_TIMEOUT)
+    set(ARG_TIMEOUT 600)
+  endif()
+  add_executable(${target} test_${name}.c ${ARG_SOURCES})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(${target} PRIVATE PkgConfig::CMOCKA ${ARG_USES})
+  target_compile_definitions(${target} PRIVATE CD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                               CD_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  add_test(NAME ${folder}.${name} COMMAND ${target})
+  set_tests_properties(${folder}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${ARG_TIMEOUT})
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
