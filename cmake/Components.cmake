@@ -14,11 +14,12 @@ if(CONVDIST_SANITIZE)
 endif()
 
 # cd_component(NAME [FOLDERS sub...] [USES target...]): the static library cd_NAME, made of the C
-# files in the current folder and in FOLDERS.
+# files in the current folder and in FOLDERS, but for main.c.
 function(cd_component name)
   cmake_parse_arguments(ARG "" "" "FOLDERS;USES" ${ARGN})
   list(TRANSFORM ARG_FOLDERS APPEND "/*.c")
   file(GLOB sources CONFIGURE_DEPENDS *.c ${ARG_FOLDERS})
+  list(FILTER sources EXCLUDE REGEX "/main\\.c$")
   file(GLOB headers CONFIGURE_DEPENDS *.h)
   add_library(cd_${name} STATIC ${sources} ${headers})
   set_target_properties(cd_${name} PROPERTIES LINKER_LANGUAGE C)

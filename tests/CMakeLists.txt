@@ -1,5 +1,12 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+# Lets every test start more ranks than there are cores, as any user, under Open MPI 4 and 5.
+set(CD_TEST_ENVIRONMENT
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
+    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMP_WAIT_POLICY=passive
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0)
+
 # cd_test(NAME [USES target...] [SOURCES file...] [TIMEOUT seconds]): builds test_NAME.c of the
 # current folder as the test FOLDER.NAME. A test that cannot run on this machine exits with 77.
 function(cd_test name)
@@ -15,7 +22,8 @@ function(cd_test name)
   target_compile_definitions(${target} PRIVATE CD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                CD_BINARY_DIR="${PROJECT_BINARY_DIR}")
   add_test(NAME ${folder}.${name} COMMAND ${target})
-  set_tests_properties(${folder}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${ARG_TIMEOUT})
+  set_tests_properties(${folder}.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT ${ARG_TIMEOUT}
+                                                    ENVIRONMENT "${CD_TEST_ENVIRONMENT}")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
