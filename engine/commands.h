@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdio.h>
 
 #include "comm/world.h"
 #include "engine/job.h"
@@ -16,12 +17,37 @@ typedef struct {
     int64_t peak_bytes, limit_bytes;
 } cd_progress;
 
-// Called on rank 0 only.
+// A layer's share of one run of the first work, as measured.
+typedef struct {
+    double compute_seconds, transfer_seconds; // the mean over ranks
+    double slowest_seconds;                   // the largest compute time of any rank
+    double flops;                             // of all ranks
+    int64_t exchange_bytes, spill_bytes;      // on the worst rank
+} cd_layer_times;
+
+// How a training run ended: finished or stopped. Its metrics.jsonl is whole.
+typedef struct {
+    const cd_job *job;
+    const cd_request *request;
+    const cd_plan *plan;
+    const char *device;       // its description
+    const char *metrics_path; // metrics.jsonl
+    int64_t steps, total_steps;
+    int64_t peak_host_bytes; // measured, on the worst rank
+} cd_report;
+
+// Called on rank 0 only. `progress` is called after every step or group of samples, so it must
+// be cheap when it draws nothing.
 typedef struct {
     void *context;
     void (*say)(void *context, const char *line);
     void (*planned)(void *context, const cd_request *request, const cd_plan *plan);
     void (*progress)(void *context, const cd_progress *progress);
+    // With --profile, at the end: one row for each layer of the first work's graph.
+    void (*profiled)(void *context, const cd_request *request, const cd_plan *plan,
+                     const cd_layer_times *layers);
+    // Writes the page that becomes report.html.
+    cd_status (*report)(void *context, const cd_report *report, FILE *page);
 } cd_reporter;
 
 typedef struct {
