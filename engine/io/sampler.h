@@ -17,6 +17,7 @@ typedef struct {
     bool one_size; // only the samples of cd_dataset_facts.sizes[size]
     int size;
     const int64_t *skipped; // NULL, or how many samples to leave out at the start of each file
+    int64_t ahead_bytes;    // beyond CD_SAMPLER_BYTES, to read larger batches ahead; may be 0
 } cd_sampler_options;
 
 // Positions [first, first + count) of an epoch.
