@@ -42,6 +42,8 @@ typedef struct {
     const cd_option *options;
     int least_inputs, most_inputs;
     cd_status (*lower)(cd_lowering *lowering, const cd_layer *layer);
+    // Of a layer whose `lower` is cd_lower_pointwise: what it does to each element.
+    cd_value (*pointwise)(cd_graph *graph, cd_value x, const cd_layer *layer);
 } cd_layer_type;
 
 enum { CD_NETWORK_INPUT = -1 };
@@ -54,7 +56,8 @@ struct cd_layer {
     const int *inputs;        // earlier layers, or CD_NETWORK_INPUT
     cd_option_value *options; // in the order of type->options
     bool frozen, reinit;
-    const void *imported; // what an ONNX model adds: names and values of parameters
+    const char *alias;    // NULL, or a second name: that of its ONNX node
+    const void *imported; // that node
 };
 
 typedef enum { CD_INIT_HE, CD_INIT_PYTORCH, CD_INIT_TRUNCATED_NORMAL } cd_init;
@@ -76,3 +79,15 @@ extern const cd_layer_type *const cd_loss_types[];
 
 // A layer with every option at its default.
 cd_layer cd_layer_create(cd_pool *pool, const cd_layer_type *type, int dims);
+
+// The value of an option that the layer's type has.
+const cd_option_value *cd_layer_option(const cd_layer *layer, const char *name);
+double cd_layer_number(const cd_layer *layer, const char *name);
+bool cd_layer_word_is(const cd_layer *layer, const char *name, const char *word);
+
+// Whether `name` is the layer's, or that of a block that holds it: "stage" for "stage.0.conv1".
+bool cd_layer_matches(const cd_layer *layer, const char *name);
+
+// Sets `frozen` and `reinit` on the layers that the names match. Each must match one at least.
+cd_status cd_network_mark(cd_network *network, const char *const *freeze, int freeze_count,
+                          const char *const *reinit, int reinit_count);

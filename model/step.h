@@ -37,9 +37,13 @@ typedef struct {
     cd_graph *graph;
     int64_t output[CD_AXES]; // one sample of the network's output, before any argmax
     bool flat;               // the output is [n, c]
-    cd_target target;
+    cd_target target;        // with `argmax`, the class numbers that are predicted
+    int ratio_count;         // for model/tally.h
+    const struct cd_ratio *ratios;
 } cd_step;
 
+// The graph's first layers are the network's, in order. A network of no layers, whose output and
+// losses take CD_NETWORK_INPUT, scores predictions that were made before.
 // CD_BAD_INPUT, naming the layer, where a shape does not fit.
 cd_status cd_step_build(cd_pool *pool, const cd_network *network, const cd_step_options *options,
                         cd_step *step);
