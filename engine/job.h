@@ -36,6 +36,7 @@ typedef struct {
     const char *to;
     bool argmax;
     int64_t window[CD_SPATIAL]; // all 0 if not given
+    double overlap;             // of neighbouring windows, from 0 to under 1
 } cd_prediction;
 
 typedef enum { CD_DEVICE_AUTO, CD_DEVICE_CPU, CD_DEVICE_CUDA, CD_DEVICE_STRICT } cd_device_choice;
@@ -61,6 +62,7 @@ typedef struct {
     bool weights_overridden; // model.weights was given on the command line
 
     cd_data data;
+    bool scaling_overridden; // a mean or std of `data` was given on the command line
     cd_training train;
     cd_prediction predict;
 
