@@ -93,13 +93,14 @@ void cd_graph_result(cd_graph *graph, const char *name, cd_value value);
 void cd_graph_predict(cd_graph *graph, cd_value value); // batched; at most one
 
 // Adds the gradient of a one-element `loss`. Gives, for each state so far, its gradient, or 0 if it
-// is not an unfrozen parameter or the loss does not depend on it.
+// is not an unfrozen parameter or the loss does not depend on it. A step whose loss is not finite
+// then assigns nothing. Batched values from before this call are not used after it.
 const cd_value *cd_graph_gradients(cd_graph *graph, cd_value loss);
 
 // ---- Pointwise. Operands broadcast: each extent is 1 or the result's, except that channels need
 // only divide the result's, and then each serves a run of consecutive channels. Weights combine
 // with weights of their shape and with single elements. Small values that derive from sums over
-// samples or pixels are computed in double.
+// samples or pixels are computed in double. Equal expressions give the same value.
 
 cd_value cd_constant(cd_graph *graph, double constant);
 cd_value cd_scalar(cd_graph *graph, cd_scalar_id scalar);
