@@ -1,0 +1,142 @@
+#include "launch/overrides.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/graph/primitive.h"
+
+typedef struct {
+    int count;
+    const char *parts[CD_DOCUMENT_MOST_NESTING];
+} key_path;
+
+// Layers' names hold dots, so under `partition` all but a final axis is one part.
+static size_t part_length(const key_path *path, const char *rest) {
+    if (path->count != 1 || strcmp(path->parts[0], "partition") != 0)
+        return strcspn(rest, ".");
+    const char *dot = strrchr(rest, '.');
+    bool axis = false;
+    for (int cut = 0; dot && cut < CD_CUTS; cut++)
+        axis |= strcmp(dot + 1, cd_cut_names[cut]) == 0;
+    return axis ? (size_t)(dot - rest) : strlen(rest);
+}
+
+static cd_status split_key(cd_pool *pool, const char *key, const cd_node *place, key_path *path) {
+    for (;; key++) {
+        size_t length = part_length(path, key);
+        if (length == 0 || path->count == CD_COUNT(path->parts))
+            return CD_REFUSE(place, "an override is written dotted.key=value");
+        path->parts[path->count++] = cd_pool_printf(pool, "%.*s", (int)length, key);
+        key += length;
+        if (!*key)
+            return CD_OK;
+    }
+}
+
+// A list or a map with the content of `node`, if that has any, and room for one more item.
+static cd_node *copy_container(cd_pool *pool, const cd_node *node, const cd_node *place) {
+    cd_node *copy = cd_node_create(pool, CD_NODE_MAP, place);
+    if (node && (node->kind == CD_NODE_MAP || node->kind == CD_NODE_LIST))
+        *copy = *node;
+    copy->items = CD_NEW(pool, const cd_node *, copy->count + 1);
+    copy->keys = CD_NEW(pool, const cd_node *, copy->count + 1);
+    for (int i = 0; node && i < copy->count; i++) {
+        copy->items[i] = node->items[i];
+        copy->keys[i] = node->kind == CD_NODE_MAP ? node->keys[i] : NULL;
+    }
+    return copy;
+}
+
+static cd_node *create_text(cd_pool *pool, const char *text, const cd_node *place) {
+    cd_node *node = cd_node_create(pool, CD_NODE_TEXT, place);
+    node->text = text;
+    return node;
+}
+
+// Nodes on the way are copied, so an alias of one of them keeps its value.
+static cd_status replace(cd_pool *pool, const key_path *path, int depth, const cd_node *value,
+                         const cd_node **slot) {
+    if (depth == path->count) {
+        *slot = value;
+        return CD_OK;
+    }
+    const char *part = path->parts[depth];
+    cd_node *copy = copy_container(pool, *slot, value);
+    long index = 0;
+    if (copy->kind == CD_NODE_LIST) {
+        char *end = NULL;
+        index = strtol(part, &end, 10);
+        if (*end || index < 0 || index >= copy->count)
+            return CD_REFUSE(value, "'%.80s' is no place in a list of %d; they count from 0", part,
+                             copy->count);
+    } else {
+        while (index < copy->count && strcmp(copy->keys[index]->text, part) != 0)
+            index++;
+        if (index == copy->count)
+            copy->keys[copy->count++] = create_text(pool, part, value);
+    }
+    *slot = copy;
+    return replace(pool, path, depth + 1, value, &copy->items[index]);
+}
+
+static cd_status set(cd_pool *pool, const char *key, const cd_node *value, const cd_node **root) {
+    key_path path = {0};
+    CD_TRY(split_key(pool, key, value, &path));
+    return replace(pool, &path, 0, value, root);
+}
+
+static cd_status unset(cd_pool *pool, const char *key, const cd_node **root) {
+    return set(pool, key, cd_node_create(pool, CD_NODE_NULL, *root), root);
+}
+
+cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, const cd_node **root) {
+    cd_node place = {.source = cd_pool_printf(pool, "argument '%.200s'", text)};
+    return set(pool, key, create_text(pool, text, &place), root);
+}
+
+static cd_status apply(cd_pool *pool, const char *argument, const cd_node **root) {
+    static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
+                                            {"data.val", "data.val_fraction"}};
+    cd_node place = {.source = cd_pool_printf(pool, "argument '%.200s'", argument)};
+    const char *text = strchr(argument, '=');
+    if (!text)
+        return CD_REFUSE(&place, "an override is written dotted.key=value");
+    const char *key = cd_pool_printf(pool, "%.*s", (int)(text++ - argument), argument);
+    const cd_node *value = create_text(pool, text, &place);
+    if (*text != '*') // as YAML that is an alias, but there is nothing here to refer to
+        CD_TRY(cd_document_parse(pool, place.source, false, text, strlen(text), &value));
+    for (int i = 0; value->kind != CD_NODE_NULL && i < 2 * CD_COUNT(rivals); i++)
+        if (strcmp(key, rivals[i / 2][i % 2]) == 0)
+            CD_TRY(unset(pool, rivals[i / 2][1 - i % 2], root));
+    return set(pool, key, value, root);
+}
+
+// The set keeps the names of its datasets, but not a file of targets for other inputs.
+static cd_status prepare_validation(cd_pool *pool, const cd_node **root) {
+    const cd_node *data = cd_node_find(*root, "data");
+    const cd_node *train = cd_node_find(data, "train");
+    if (train && !cd_node_find(data, "val"))
+        CD_TRY(set(pool, "data.val", train, root));
+    CD_TRY(unset(pool, "data.val.target_file", root));
+    return unset(pool, "data.val_fraction", root);
+}
+
+static cd_status set_inputs(cd_pool *pool, const cd_overrides *overrides, const cd_node **root) {
+    cd_node *list = cd_node_create(pool, CD_NODE_LIST, &(cd_node){.source = "argument IN"});
+    for (int i = 0; i < overrides->input_count; i++)
+        *CD_PUSH(pool, list->items, list->count) = create_text(pool, overrides->inputs[i], list);
+    if (overrides->purpose != CD_PURPOSE_EVAL)
+        return set(pool, "predict.file", list, root);
+    CD_TRY(prepare_validation(pool, root));
+    return set(pool, "data.val.file", list, root);
+}
+
+cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_node **root) {
+    if (overrides->input_count > 0)
+        CD_TRY(set_inputs(pool, overrides, root));
+    if (overrides->output)
+        CD_TRY(cd_override_text(pool, "predict.to", overrides->output, root));
+    for (int i = 0; i < overrides->count; i++)
+        CD_TRY(apply(pool, overrides->items[i], root));
+    return CD_OK;
+}
