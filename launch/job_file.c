@@ -17,9 +17,8 @@ static bool overridden(const cd_reading *reading, const char *section, const cha
 }
 
 static cd_status check_rivals(const cd_reading *reading) {
-    static const char *const rivals[][3] = {{"model", "layers", "onnx"},
-                                            {"data", "val", "val_fraction"},
-                                            {"train", "epochs", "steps"}};
+    static const char *const rivals[][3] = {
+        {"model", "layers", "onnx"}, {"data", "val", "val_fraction"}, {"train", "epochs", "steps"}};
     for (int i = 0; i < CD_COUNT(rivals); i++) {
         const char *section = rivals[i][0], *one = rivals[i][1], *other = rivals[i][2];
         if (find(reading, section, one) && find(reading, section, other))

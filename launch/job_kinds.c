@@ -263,7 +263,8 @@ static cd_status read_axes(cd_entry *entry) {
         for (const char *at = items[i]->text; *at; at++) {
             char letter = (char)(*at | ('a' ^ 'A'));
             if (!strchr("ncdhw", letter) || strchr(axes, letter))
-                return CD_REFUSE(items[i], "%s takes each of n, c, d, h and w once at most: '%.80s'",
+                return CD_REFUSE(items[i],
+                                 "%s takes each of n, c, d, h and w once at most: '%.80s'",
                                  entry->name, items[i]->text);
             axes[strlen(axes)] = letter;
         }
@@ -291,7 +292,8 @@ static cd_status read_scaling(cd_entry *entry) {
     return CD_OK;
 }
 
-#define ONE_OR_LIST(type) "{\"type\": [\"" type "\", \"array\"], \"items\": {\"type\": \"" type "\"}}"
+#define ONE_OR_LIST(type)                                                                          \
+    "{\"type\": [\"" type "\", \"array\"], \"items\": {\"type\": \"" type "\"}}"
 
 const cd_key_kind cd_kind_names = {read_names, ONE_OR_LIST("string")};
 const cd_key_kind cd_kind_pair = {read_pair, "{\"type\": \"array\", \"maxItems\": 2}"};

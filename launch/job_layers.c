@@ -194,7 +194,8 @@ static cd_status read_repeat(builder *b, scope *s, const item *it) {
     if (from)
         CD_TRY(find_layer(b, s, from, &s->last));
     for (int i = 0; i < (int)count; i++) {
-        scope inner = open_scope(b, s, cd_pool_printf(b->temporary, "%s.%d.", it->name, i), s->last);
+        scope inner =
+            open_scope(b, s, cd_pool_printf(b->temporary, "%s.%d.", it->name, i), s->last);
         CD_TRY(read_list(b, &inner, layers));
         s->last = inner.last;
     }
