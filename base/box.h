@@ -94,6 +94,14 @@ CD_INLINE int64_t cd_view_offset(const cd_view *view, const int64_t position[CD_
     return offset;
 }
 
+// Elements from view->data to just past the last one.
+CD_INLINE int64_t cd_view_span(const cd_view *view) {
+    int64_t span = 1;
+    for (int axis = 0; axis < CD_AXES; axis++)
+        span += (cd_box_extent(&view->box, axis) - 1) * view->stride[axis];
+    return cd_box_empty(&view->box) ? 0 : span;
+}
+
 // The part of a view in `box`, which it contains.
 CD_INLINE cd_view cd_view_part(const cd_view *view, const cd_box *box) {
     cd_view part = *view;

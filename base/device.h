@@ -14,7 +14,8 @@ typedef enum {
 
 typedef enum { CD_COMBINE_REPLACE, CD_COMBINE_ADD, CD_COMBINE_MAX } cd_combine;
 
-enum { CD_EVENTS = 32 };
+// The last event is the transport's, and the others are the issuer's.
+enum { CD_QUEUE_EVENTS = 32, CD_EVENTS = CD_QUEUES * CD_QUEUE_EVENTS + 1 };
 
 typedef struct {
     int threads;
@@ -51,6 +52,26 @@ struct cd_device {
     cd_status (*mark)(cd_device *device, cd_queue queue, int event);
     cd_status (*wait)(cd_device *device, cd_queue queue, int event);
     cd_status (*finish)(cd_device *device, int event);
+
+    // Set by a transport whose work runs on the device, and called again and again while `finish`
+    // waits. A failure ends the wait.
+    cd_status (*watch)(void *watcher, double waited_seconds);
+    void *watcher;
+
+    // Between `begin` and `end` the queues keep their work instead of running it, and the host does
+    // not wait. Events marked on one side of either call mean nothing on the other. A replay takes
+    // one place in CD_QUEUE_COMPUTE.
+    cd_status (*record_begin)(cd_device *device);
+    cd_status (*record_end)(cd_device *device, void **recording);
+    cd_status (*replay)(cd_device *device, void *recording);
+    void (*discard)(cd_device *device, void *recording);
+
+    // A queue as NCCL knows it, and what tells this card from any other (all zero if it is none).
+    void *(*stream)(cd_device *device, cd_queue queue);
+    uint8_t card[16];
+
+    // The card's memory at this moment, over all processes that use it. NULL if it is no card.
+    cd_status (*measure)(cd_device *device, int64_t *used_bytes, int64_t *free_bytes);
 
     void (*close)(cd_device *device);
 };

@@ -1,5 +1,31 @@
 #include "base/kernel.h"
 
+int cd_kernel_operands(const cd_kernel *kernel) {
+    switch (kernel->kind) {
+    case CD_KERNEL_CONV:
+        return CD_CONV_OPERANDS;
+    case CD_KERNEL_MAP:
+        return kernel->map->inputs + kernel->map->outputs;
+    case CD_KERNEL_MAX_POOL:
+        return 3;
+    default:
+        return 2;
+    }
+}
+
+bool cd_kernel_writes(const cd_kernel *kernel, int slot) {
+    switch (kernel->kind) {
+    case CD_KERNEL_CONV:
+        return slot == cd_conv_output(kernel->conv.pass);
+    case CD_KERNEL_MAP:
+        return slot >= kernel->map->inputs;
+    case CD_KERNEL_MAX_POOL:
+        return slot >= (kernel->max_pool.backward ? 2 : 1);
+    default:
+        return slot == 1;
+    }
+}
+
 cd_conv_shape cd_conv_shape_of(const cd_conv *conv, const cd_view operand[CD_CONV_OPERANDS]) {
     const cd_box *x = &operand[CD_CONV_X].box, *y = &operand[CD_CONV_Y].box;
     const cd_window *window = &conv->window;

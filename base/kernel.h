@@ -197,6 +197,10 @@ CD_INLINE int cd_conv_output(cd_pass pass) {
     return pass == CD_PASS_FORWARD ? CD_CONV_Y : pass == CD_PASS_DATA ? CD_CONV_X : CD_CONV_W;
 }
 
+// How many operand slots a kernel has, and which of them it writes.
+int cd_kernel_operands(const cd_kernel *kernel);
+bool cd_kernel_writes(const cd_kernel *kernel, int slot);
+
 // Reads the boxes and types of the operands, not their memory.
 cd_conv_shape cd_conv_shape_of(const cd_conv *conv, const cd_view operand[CD_CONV_OPERANDS]);
 

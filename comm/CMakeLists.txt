@@ -1,1 +1,2 @@
-cd_component(comm USES cd_base)
+find_package(MPI REQUIRED COMPONENTS C)
+cd_component(comm USES cd_base MPI::MPI_C)

@@ -18,6 +18,8 @@ typedef struct {
 typedef struct cd_transport cd_transport;
 struct cd_transport {
     const char *name;
+    bool recordable; // its calls never make the host wait, so a device can record them
+    int card_ranks;  // how many ranks share this rank's GPU; 1 where there is none
 
     // Messages between two ranks match in order, and both give the same size.
     cd_status (*exchange)(cd_transport *transport, const cd_message *sends, int send_count,
@@ -31,5 +33,5 @@ struct cd_transport {
 };
 
 // Collective. NCCL where each rank has a GPU of its own; otherwise MPI, through host memory if the
-// device's is not the host's.
+// device's is not the host's. CONVDIST_TRANSPORT, `mpi` or `nccl`, overrides the choice.
 cd_status cd_transport_open(const cd_world *world, cd_device *device, cd_transport **transport);

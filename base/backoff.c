@@ -1,0 +1,25 @@
+#include "base/backoff.h"
+
+#include <math.h>
+#include <sched.h>
+#include <time.h>
+
+static const double YIELD_SECONDS = 1e-3, SLEEP_SHARE = 1.0 / 64, LONGEST_SLEEP_SECONDS = 5e-4;
+
+// A longer gap between two polls means that the job was suspended, and its peers with it.
+static const double LONGEST_GAP_SECONDS = 1;
+
+void cd_backoff_pause(cd_backoff *backoff) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    if (backoff->last_seconds > 0)
+        backoff->waited_seconds += fmin(now - backoff->last_seconds, LONGEST_GAP_SECONDS);
+    backoff->last_seconds = now;
+    if (backoff->waited_seconds < YIELD_SECONDS) {
+        sched_yield();
+        return;
+    }
+    double seconds = fmin(backoff->waited_seconds * SLEEP_SHARE, LONGEST_SLEEP_SECONDS);
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+}
