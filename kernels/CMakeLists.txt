@@ -1,1 +1,1 @@
-cd_component(kernels FOLDERS reference cpu USES cd_base)
+cd_component(kernels FOLDERS reference strict cpu USES cd_base)

@@ -16,6 +16,16 @@ cd_status cd_strict_open(const cd_device_options *options, cd_device **device);
 // Loads the CUDA module. CD_BAD_INPUT, with the reason, where no GPU is usable.
 cd_status cd_cuda_open(const cd_device_options *options, cd_device **device);
 
+typedef struct {
+    char description[160];
+    int64_t free_bytes; // that the ranks on this card may take, contexts included
+    uint8_t uuid[16];
+} cd_gpu;
+
+// The card that cd_cuda_open would give this rank, or the same failure.
+cd_status cd_cuda_probe(int node_rank, cd_gpu *gpu);
+
 // These complete a machine whose `ranks`, `ranks_per_node` and `threads` are set.
 void cd_cpu_describe(cd_machine *machine);
 void cd_cuda_describe(cd_machine *machine);
+void cd_strict_describe(cd_machine *machine); // a GPU's rates, with no context and tiny workspaces
