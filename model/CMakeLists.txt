@@ -1,1 +1,1 @@
-cd_component(model FOLDERS graph layers USES cd_base)
+cd_component(model FOLDERS graph layers losses USES cd_base)

@@ -85,6 +85,10 @@ const cd_option_value *cd_layer_option(const cd_layer *layer, const char *name);
 double cd_layer_number(const cd_layer *layer, const char *name);
 bool cd_layer_word_is(const cd_layer *layer, const char *name, const char *word);
 
+// A spatial option on all three axes, with `unused` on those beyond `dims`, and for a word.
+void cd_layer_spatial(const cd_layer *layer, const char *name, int dims, int64_t unused,
+                      int64_t values[CD_SPATIAL]);
+
 // Whether `name` is the layer's, or that of a block that holds it: "stage" for "stage.0.conv1".
 bool cd_layer_matches(const cd_layer *layer, const char *name);
 

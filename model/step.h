@@ -20,6 +20,7 @@ typedef struct {
     int64_t extent[CD_AXES]; // for classes, channels count the softmaxes
     bool ignores;            // a stored label of `ignored` becomes -1
     double ignored;
+    bool probabilities; // values, each from 0 to 1
 } cd_target;
 
 typedef struct {
