@@ -1,1 +1,2 @@
 cd_component(kernels FOLDERS reference strict cpu USES cd_base)
+include(cpu/Sources.cmake)

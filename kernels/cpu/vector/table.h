@@ -1,0 +1,14 @@
+// Every routine, built for the instruction set of the file that includes this.
+#pragma once
+
+#include "kernels/cpu/vector/gather.h"
+#include "kernels/cpu/vector/move.h"
+#include "kernels/cpu/vector/multiply.h"
+#include "kernels/cpu/vector/transform.h"
+
+#define ROUTINES                                                                                   \
+    .lanes = LANES, .panel_vectors = PANEL_VECTORS, .multiply = multiply, .pack = pack,            \
+    .unpack = unpack, .widen = widen, .stretch = stretch, .narrow = narrow,                        \
+    .add_across = add_across, .spread = spread, .evaluate = evaluate, .collect = collect,          \
+    .compute = compute, .random = draw, .accumulate = accumulate, .blend = blend,                  \
+    .maximum = maximum, .route = route

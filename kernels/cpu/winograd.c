@@ -1,0 +1,256 @@
+#include "kernels/cpu/winograd.h"
+
+enum { CHANNELS_AT_ONCE = 16 }; // whose weights are transformed together
+
+typedef struct {
+    const cd_cpu *cpu;
+    const cd_correlation *sum;
+    const cd_winograd *plan;
+    const cd_correlation_memory *memory;
+    cd_winograd_layout layout;
+    int64_t group, output, outputs; // the strip whose weights are transformed
+} job;
+
+static float *own_memory(const job *work, int worker) {
+    const cd_winograd *plan = work->plan;
+    if (plan->own_floats <= work->cpu->scratch_floats)
+        return cd_cpu_scratch(work->cpu, worker);
+    return work->memory->workspace + plan->shared_floats + worker * plan->own_floats;
+}
+
+static void list_multiples(int64_t *list, int64_t count, int64_t step) {
+    for (int64_t i = 0; i < count; i++)
+        list[i] = i * step;
+}
+
+// The pixels of tile `index` in the input or the output. Under dilation, the tiles of an axis take
+// its interleaved grids in turn. False if there are none.
+static bool find_tile(const job *work, int64_t index, bool input, int64_t channel, int64_t channels,
+                      cd_tile *tile) {
+    const cd_correlation *sum = work->sum;
+    const cd_image *image = input ? &sum->in : &sum->out;
+    tile->origin = image->origin + channel;
+    tile->channels = channels;
+    tile->point_step = input ? work->layout.inputs : work->layout.outputs;
+    bool any = true;
+    for (int i = CD_SPATIAL - 1; i >= 0; i--) {
+        int axis = CD_D + i, points = work->plan->points[i];
+        int64_t tiles = work->plan->tiles[axis], dilation = sum->dilation[axis];
+        int64_t length = points + 1 - sum->size[axis], place = tiles == 1 ? 0 : index % tiles;
+        int64_t phases = cd_min(dilation, sum->out.extent[axis]);
+        int64_t first = phases == 1 ? place * length * dilation
+                                    : place % phases + place / phases * length * dilation;
+        index = tiles == 1 ? index : index / tiles;
+        if (input)
+            first = first * sum->stride[axis] - sum->before[axis];
+        tile->points[i] = points;
+        tile->length[i] = input ? points : (int)length;
+        cd_range present = cd_range_of_multiples(-first, image->extent[axis] - 1 - first, dilation,
+                                                 0, tile->length[i]);
+        any &= present.begin < present.end;
+        tile->begin[i] = (int)cd_min(present.begin, points);
+        tile->end[i] = (int)cd_max(present.end, 0);
+        tile->pixel_step[i] = dilation * image->step[axis];
+        tile->origin += first * image->step[axis];
+    }
+    tile->origin += index * image->step[CD_N];
+    return any;
+}
+
+// Transforms a block of tiles of the input, or of a gradient's `out`.
+static void load_tiles(const job *work, float *own, cd_range tiles, bool input, int64_t channel,
+                       int64_t channels) {
+    const cd_routines *routines = work->cpu->routines;
+    float *points = own + (input ? work->layout.in_origin : work->layout.out_origin);
+    for (int64_t index = tiles.begin; index < tiles.end; index++) {
+        cd_tile tile;
+        if (!find_tile(work, index, input, channel, channels, &tile))
+            memset(points, 0, (size_t)(work->layout.points * tile.point_step) * sizeof *points);
+        else if (input)
+            routines->spread(points, work->memory->in, &tile);
+        else
+            routines->evaluate(points, work->memory->other, &tile);
+        points += work->layout.tile_step;
+    }
+}
+
+// A whole window, as a tile.
+static cd_tile window_tile(const job *work, const int64_t tap_step[CD_PLACES], int64_t channels) {
+    cd_tile tile = {.point_step = work->layout.weights_step, .channels = channels};
+    for (int i = 0; i < CD_SPATIAL; i++) {
+        tile.points[i] = work->plan->points[i];
+        tile.length[i] = tile.end[i] = (int)work->sum->size[CD_D + i];
+        tile.pixel_step[i] = tap_step[CD_D + i];
+    }
+    return tile;
+}
+
+static cd_ahead floats_ahead(const float *data, int64_t floats) {
+    return (cd_ahead){.data = (const char *)data, .runs = 1, .run_bytes = 4 * floats};
+}
+
+// ---- The sum: for each strip of outputs, its weights are transformed and then all tiles run.
+
+static int64_t strip_width(const job *work) {
+    const cd_routines *routines = work->cpu->routines;
+    return cd_panel_width(work->outputs, routines->lanes, routines->panel_vectors);
+}
+
+static void transform_weights(const void *given, int worker, int workers) {
+    const job *work = given;
+    const cd_correlation *sum = work->sum;
+    const cd_routines *routines = work->cpu->routines;
+    int64_t width = strip_width(work), taps = cd_places_volume(sum->size), inputs = sum->in.channels;
+    int64_t at_once = cd_min(CHANNELS_AT_ONCE, work->cpu->scratch_floats / (taps * width));
+    int64_t blocks = cd_ceil_divide(inputs, at_once), list[CD_MOST_POINTS * CHANNELS_AT_ONCE];
+    float *packed = cd_cpu_scratch(work->cpu, worker);
+    cd_range tasks = cd_piece(blocks * cd_ceil_divide(work->outputs, width), workers, worker);
+    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+        int64_t input = task % blocks * at_once, count = cd_min(at_once, inputs - input);
+        int64_t column = task / blocks * width, columns = cd_min(width, work->outputs - column);
+        int64_t origin = sum->weights_origin + work->group * sum->group_step +
+                         (work->output + column) * sum->out_step + input * sum->in_step;
+        cd_places_list(list, origin, sum->size, sum->tap_step, count, sum->in_step);
+        routines->pack(packed, work->memory->other,
+                       &(cd_matrix){list, taps * count, columns, sum->out_step});
+        // A narrower last panel is transformed a channel at a time, to space it like the others.
+        int64_t padded = cd_round_up(columns, routines->lanes), tap_step[CD_PLACES];
+        for (int64_t axis = CD_W, step = count * padded; axis >= 0; step *= sum->size[axis--])
+            tap_step[axis] = step;
+        cd_tile tile = window_tile(work, tap_step, padded == width ? count * width : padded);
+        for (int64_t k = 0; k < (padded == width ? 1 : count); k++)
+            routines->evaluate(work->memory->workspace + column * inputs + (input + k) * width,
+                               (cd_source){packed + k * padded, CD_F32}, &tile);
+    }
+}
+
+static void multiply_points(const job *work, cd_product *product, float *own) {
+    const cd_winograd_layout *layout = &work->layout;
+    for (int64_t point = 0; point < layout->points; point++) {
+        product->a = own + layout->in_origin + point * layout->inputs;
+        product->b = work->memory->workspace + point * layout->weights_step;
+        product->sink.data = own + point * layout->outputs;
+        product->ahead[0] = floats_ahead(work->memory->workspace +
+                                             (point + 1) % layout->points * layout->weights_step,
+                                         layout->weights_step);
+        work->cpu->routines->multiply(product);
+    }
+}
+
+static void sum_tiles(const void *given, int worker, int workers) {
+    const job *work = given;
+    const cd_correlation *sum = work->sum;
+    const cd_routines *routines = work->cpu->routines;
+    float *own = own_memory(work, worker);
+    int64_t tile_list[CD_WINOGRAD_LIST], channel_list[CD_WINOGRAD_LIST];
+    list_multiples(tile_list, work->plan->tile_block, work->layout.tile_step);
+    list_multiples(channel_list, sum->in.channels, 1);
+    cd_product product = {
+        .columns = cd_round_up(work->outputs, routines->lanes),
+        .depth = sum->in.channels,
+        .a_row = tile_list,
+        .a_step = channel_list,
+        .b_step = strip_width(work),
+        .b_panel_step = strip_width(work) * sum->in.channels,
+        .sink_row = tile_list,
+    };
+    int64_t output = work->group * sum->out.channels + work->output;
+    cd_sink result = cd_sink_at(work->memory->result, 0, output);
+    cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), workers, worker);
+    for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
+        cd_range tiles = {first, cd_min(first + work->plan->tile_block, mine.end)};
+        load_tiles(work, own, tiles, true, work->group * sum->in.channels, sum->in.channels);
+        product.rows = tiles.end - first;
+        multiply_points(work, &product, own);
+        for (int64_t i = 0; i < product.rows; i++) {
+            cd_tile tile;
+            if (find_tile(work, first + i, false, output, work->outputs, &tile))
+                routines->collect(&result, own + tile_list[i], &tile);
+        }
+    }
+}
+
+// ---- The gradient: each task sums one block of it over one share of the tiles.
+
+typedef struct {
+    int64_t group, input, inputs, output, outputs, share;
+} gradient_task;
+
+static void sum_gradient(const job *work, const gradient_task *task, float *own, float *sums) {
+    const cd_correlation *sum = work->sum;
+    const cd_routines *routines = work->cpu->routines;
+    const cd_winograd_layout *layout = &work->layout;
+    int64_t tile_list[CD_WINOGRAD_LIST], output_list[CD_WINOGRAD_LIST];
+    list_multiples(tile_list, work->plan->tile_block, layout->tile_step);
+    list_multiples(output_list, task->outputs, 1);
+    cd_product product = {
+        .rows = task->outputs,
+        .columns = cd_round_up(task->inputs, routines->lanes),
+        .a_row = output_list,
+        .a_step = tile_list,
+        .b_step = layout->tile_step,
+        .b_panel_step = cd_panel_width(task->inputs, routines->lanes, routines->panel_vectors),
+        .partial_step = layout->inputs,
+        .sink_step = layout->inputs,
+    };
+    cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), work->plan->shares, task->share);
+    for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
+        cd_range tiles = {first, cd_min(first + work->plan->tile_block, mine.end)};
+        load_tiles(work, own, tiles, true, task->group * sum->in.channels + task->input,
+                   task->inputs);
+        load_tiles(work, own, tiles, false, task->group * sum->out.channels + task->output,
+                   task->outputs);
+        product.depth = tiles.end - first;
+        for (int64_t point = 0; point < layout->points; point++) {
+            product.a = own + layout->out_origin + point * layout->outputs;
+            product.b = own + point * layout->inputs;
+            product.sink.data = sums + point * layout->weights_step;
+            product.partial = first == mine.begin ? NULL : product.sink.data;
+            product.ahead[0] = floats_ahead(
+                sums + (point + 1) % layout->points * layout->weights_step, layout->weights_step);
+            routines->multiply(&product);
+        }
+    }
+}
+
+static void gradient_tasks(const void *given, int worker, int workers) {
+    const job *work = given;
+    const cd_correlation *sum = work->sum;
+    const cd_winograd *plan = work->plan;
+    float *own = own_memory(work, worker), *sums = own + plan->tile_block * work->layout.tile_step;
+    int64_t across = cd_ceil_divide(sum->in.channels, plan->input_block);
+    int64_t down = cd_ceil_divide(sum->out.channels, plan->output_block);
+    cd_range tasks = cd_piece(plan->shares * sum->groups * down * across, workers, worker);
+    for (int64_t index = tasks.begin; index < tasks.end; index++) {
+        gradient_task task = {.input = index % across * plan->input_block,
+                              .output = index / across % down * plan->output_block,
+                              .group = index / across / down % sum->groups,
+                              .share = index / across / down / sum->groups};
+        task.inputs = cd_min(plan->input_block, sum->in.channels - task.input);
+        task.outputs = cd_min(plan->output_block, sum->out.channels - task.output);
+        sum_gradient(work, &task, own, sums);
+        cd_sink result = {.data = cd_shares_copy(sum, work->memory, task.share)};
+        cd_tile tile = window_tile(work, sum->tap_step, task.inputs);
+        for (int64_t j = 0; j < task.outputs; j++) {
+            tile.origin = task.group * sum->group_step + (task.output + j) * sum->out_step + task.input;
+            work->cpu->routines->collect(&result, sums + j * work->layout.inputs, &tile);
+        }
+    }
+}
+
+void cd_winograd_run(const cd_cpu *cpu, const cd_correlation *sum, const cd_winograd *plan,
+                     const cd_correlation_memory *memory) {
+    job work = {.cpu = cpu, .sum = sum, .plan = plan, .memory = memory};
+    work.layout = cd_winograd_lay_out(cpu, sum, plan);
+    if (sum->gradient) {
+        cd_cpu_parallel(cpu, plan->workers, gradient_tasks, &work);
+        cd_shares_add(cpu, sum, memory, plan->shares);
+        return;
+    }
+    for (work.group = 0; work.group < sum->groups; work.group++)
+        for (work.output = 0; work.output < sum->out.channels; work.output += plan->output_block) {
+            work.outputs = cd_min(plan->output_block, sum->out.channels - work.output);
+            cd_cpu_parallel(cpu, plan->workers, transform_weights, &work);
+            cd_cpu_parallel(cpu, plan->workers, sum_tiles, &work);
+        }
+}

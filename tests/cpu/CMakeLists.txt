@@ -1,0 +1,1 @@
+cd_test(conv USES cd_kernels)
