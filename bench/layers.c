@@ -42,7 +42,8 @@ static cd_status time_pass(const subject *on, cd_call *call) {
     call->workspace_bytes = on->machine.conv_workspace_bytes(&on->machine, &shape);
     CD_TRY(on->device->allocate(on->device, CD_MEMORY_DEVICE, call->workspace_bytes,
                                 &call->workspace));
-    if (getenv("V")) setenv("SHOW", "1", 1);
+    if (getenv("V"))
+        setenv("SHOW", "1", 1);
     double best = INFINITY, start = now_seconds();
     for (int runs = 0; runs < 3 || now_seconds() < start + 0.06; runs++) {
         double before = now_seconds();
@@ -50,8 +51,8 @@ static cd_status time_pass(const subject *on, cd_call *call) {
         best = fmin(best, now_seconds() - before);
     }
     printf(" | %8.3f %5.2f %5.0f %4.1f", best * 1e3,
-           on->machine.conv_seconds(&on->machine, &shape) / best, cd_conv_flops(&shape) / best / 1e9,
-           (double)call->workspace_bytes / CD_MIB);
+           on->machine.conv_seconds(&on->machine, &shape) / best,
+           cd_conv_flops(&shape) / best / 1e9, (double)call->workspace_bytes / CD_MIB);
     on->device->release(on->device, CD_MEMORY_DEVICE, call->workspace, call->workspace_bytes);
     return CD_OK;
 }
@@ -117,7 +118,8 @@ static cd_status time_layers(const subject *on, char **layers) {
 static cd_status run(int count, char **arguments) {
     int64_t threads = 0;
     if (count < 4 || (strcmp(arguments[2], "fp32") != 0 && strcmp(arguments[2], "bf16") != 0))
-        return CD_FAIL(CD_BAD_INPUT, "usage: %s THREADS fp32|bf16 N,C,F,D,H,W,KERNEL,STRIDE,GROUPS...",
+        return CD_FAIL(CD_BAD_INPUT,
+                       "usage: %s THREADS fp32|bf16 N,C,F,D,H,W,KERNEL,STRIDE,GROUPS...",
                        arguments[0]);
     CD_TRY(read_numbers(arguments[1], &threads, 1));
     subject on = {.machine = {.ranks = 1, .ranks_per_node = 1, .threads = (int)threads},

@@ -31,7 +31,8 @@ static method choose_method(const cd_cpu *cpu, const cd_conv_shape *shape, int64
     }
     // At stride 1 the window can slide over y instead. Vectors then hold x's channels, as the
     // weights do, and are full even where there is one filter.
-    if (shape->pass == CD_PASS_WEIGHTS && shape->stride[0] * shape->stride[1] * shape->stride[2] == 1) {
+    if (shape->pass == CD_PASS_WEIGHTS &&
+        shape->stride[0] * shape->stride[1] * shape->stride[2] == 1) {
         cd_correlation reversed = cd_correlation_backward(shape, 0);
         reversed.gradient = true;
         cd_direct plan = cd_direct_plan(cpu, &reversed, workspace_bytes);
@@ -109,9 +110,19 @@ void cd_cpu_conv(const cd_cpu *cpu, const cd_call *call) {
         method chosen = choose_method(cpu, &shape, phase, INT64_MAX);
         if (chosen.cost.workspace_bytes > call->workspace_bytes)
             chosen = choose_method(cpu, &shape, phase, call->workspace_bytes);
-        if (getenv("SHOW")) { unsetenv("SHOW"); cd_winograd *w = &chosen.winograd; cd_direct *d = &chosen.direct;
-          if (chosen.by_winograd) printf("[W%d%d%d T%ld %ldx%ld s%ld own%ldK]", w->points[0], w->points[1], w->points[2], w->tile_block, w->input_block, w->output_block, w->shares, w->own_floats/256);
-          else printf("[D%d%s p%ld,%ld,%ld,%ld %ldx%ld s%ld]", d->mode, chosen.reversed ? "r" : "", d->pieces[0], d->pieces[1], d->pieces[2], d->pieces[3], d->input_block, d->output_block, d->shares); }
+        if (getenv("SHOW")) {
+            unsetenv("SHOW");
+            cd_winograd *w = &chosen.winograd;
+            cd_direct *d = &chosen.direct;
+            if (chosen.by_winograd)
+                printf("[W%d%d%d T%ld %ldx%ld s%ld own%ldK]", w->points[0], w->points[1],
+                       w->points[2], w->tile_block, w->input_block, w->output_block, w->shares,
+                       w->own_floats / 256);
+            else
+                printf("[D%d%s p%ld,%ld,%ld,%ld %ldx%ld s%ld]", d->mode, chosen.reversed ? "r" : "",
+                       d->pieces[0], d->pieces[1], d->pieces[2], d->pieces[3], d->input_block,
+                       d->output_block, d->shares);
+        }
         cd_correlation_memory memory = memory_of(call, chosen.reversed);
         if (cd_places_volume(chosen.sum.size) == 0)
             zero_phase(cpu, &chosen.sum, &memory.result);

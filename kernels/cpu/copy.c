@@ -1,7 +1,8 @@
 // Copies, fills and shuffles, as maps of one or three instructions.
 #include "kernels/cpu/cpu.h"
 
-#define ONES {1, 1, 1, 1, 1}
+#define ONES                                                                                       \
+    { 1, 1, 1, 1, 1 }
 #define COPY_MAP(is_wide)                                                                          \
     {                                                                                              \
         .length = 1, .inputs = 1, .outputs = 1, .wide = (is_wide), .code = {{.op = CD_OP_LOAD}},   \
@@ -64,7 +65,8 @@ static void match_pixel(const cd_shuffle *shuffle, int64_t pixel, cd_view *shall
         common.begin[axis] = range.begin;
         common.end[axis] = range.end;
         *(axis == CD_C ? &deep_offset : &shallow_offset) +=
-            (range.begin * scale[axis] + shift[axis] - spaced->box.begin[axis]) * spaced->stride[axis];
+            (range.begin * scale[axis] + shift[axis] - spaced->box.begin[axis]) *
+            spaced->stride[axis];
         *(axis == CD_C ? &shallow_offset : &deep_offset) +=
             (range.begin - dense->box.begin[axis]) * dense->stride[axis];
         spaced->stride[axis] *= scale[axis];

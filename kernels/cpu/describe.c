@@ -27,7 +27,8 @@ static double conv_seconds(const cd_machine *machine, const cd_conv_shape *shape
 
 void cd_cpu_describe(cd_machine *machine) {
     cd_cpu cpu = cd_cpu_outline(cd_routines_choose(), machine->threads);
-    double threads = cpu.threads, node_threads = threads * (double)cd_max(machine->ranks_per_node, 1);
+    double threads = cpu.threads,
+           node_threads = threads * (double)cd_max(machine->ranks_per_node, 1);
     double node_bytes_per_second = 200 * GIGA;
     machine->host_memory = true;
     machine->flops_per_second = 4 * (double)cpu.routines->lanes * CYCLES_PER_SECOND * threads;
@@ -43,8 +44,8 @@ void cd_cpu_describe(cd_machine *machine) {
     machine->node_latency_seconds = 2e-6;
     machine->network_bytes_per_second = 10 * GIGA;
     machine->network_latency_seconds = 5e-6;
-    machine->process_bytes = 34 * CD_MIB + cd_cpu_scratch_bytes(&cpu) + cpu.threads * (128 * CD_KIB) +
-                             (machine->ranks - 1) * (128 * CD_KIB);
+    machine->process_bytes = 34 * CD_MIB + cd_cpu_scratch_bytes(&cpu) +
+                             cpu.threads * (128 * CD_KIB) + (machine->ranks - 1) * (128 * CD_KIB);
     machine->context_bytes = machine->kernel_bytes = machine->reduce_workspace_bytes = 0;
     machine->most_elements = INT64_C(1) << 40;
     machine->conv_workspace_bytes = conv_workspace_bytes;

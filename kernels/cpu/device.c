@@ -139,7 +139,8 @@ cd_status cd_cpu_open(const cd_device_options *options, cd_device **device) {
     snprintf(cpu->device.description, sizeof cpu->device.description, "CPU, %d thread%s, %s",
              cpu->threads, cpu->threads == 1 ? "" : "s", cpu->routines->name);
     void *scratch = NULL;
-    cd_status status = allocate(&cpu->device, CD_MEMORY_DEVICE, cd_cpu_scratch_bytes(cpu), &scratch);
+    cd_status status =
+        allocate(&cpu->device, CD_MEMORY_DEVICE, cd_cpu_scratch_bytes(cpu), &scratch);
     if (status != CD_OK) {
         free(cpu);
         return status;

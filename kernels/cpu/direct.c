@@ -49,7 +49,8 @@ static void set_window(step *at, const job *work, int64_t window) {
     for (int axis = CD_W; axis >= 0; axis--) {
         blocks = cd_ceil_divide(work->sum->size[axis], plan->taps[axis]);
         at->taps.begin[axis] = window % blocks * plan->taps[axis];
-        at->taps.count[axis] = cd_min(plan->taps[axis], work->sum->size[axis] - at->taps.begin[axis]);
+        at->taps.count[axis] =
+            cd_min(plan->taps[axis], work->sum->size[axis] - at->taps.begin[axis]);
         window /= blocks;
     }
 }

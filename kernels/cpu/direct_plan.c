@@ -160,9 +160,9 @@ static double predict(const cd_cpu *cpu, const cd_correlation *sum, const cd_dir
     int64_t boxes = cd_places_volume(plan->pieces), windows = cd_direct_windows(sum, plan);
     int64_t strips = cd_direct_strips(plan);
     double pixels = (double)cd_places_volume(sum->out.extent) / (double)boxes;
-    double window = (double)cd_places_volume(sum->size) / (double)windows *
-                    (double)(lanewise ? cd_ceil_divide(plan->inputs, plan->input_block)
-                                      : plan->inputs);
+    double window =
+        (double)cd_places_volume(sum->size) / (double)windows *
+        (double)(lanewise ? cd_ceil_divide(plan->inputs, plan->input_block) : plan->inputs);
     double rows = (sum->gradient ? window : pixels) + 1, depth = sum->gradient ? pixels : window;
     int64_t columns = plan->mode == CD_DIRECT_DOT
                           ? plan->input_block
@@ -194,15 +194,14 @@ cd_direct cd_direct_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t w
                                            (double)cpu->routines->lanes);
     block_weights(cpu, sum, &plan);
     if (sum->gradient && pixels > MOST_PIXELS)
-        plan.shares =
-            cd_shares_choose(sum, blocks_of(sum, &plan), pixels / 64, plan.workers, workspace_bytes);
+        plan.shares = cd_shares_choose(sum, blocks_of(sum, &plan), pixels / 64, plan.workers,
+                                       workspace_bytes);
     if (sum->gradient ? plan.shares == 1 : pixels < plan.outputs)
         divide_weights(cpu, sum, &plan);
 
     int64_t channels = depthwise ? plan.output_block : plan.input_block;
-    plan.patch_channels = plan.mode != CD_DIRECT_DENSE
-                              ? cd_round_up(channels, cpu->routines->lanes)
-                              : channels;
+    plan.patch_channels =
+        plan.mode != CD_DIRECT_DENSE ? cd_round_up(channels, cpu->routines->lanes) : channels;
     if (plan.patch_channels % 64 == 0)
         plan.patch_channels = cd_odd_lines(channels);
     memcpy(box, sum->out.extent, sizeof box);

@@ -87,7 +87,8 @@ static bool extend(run *last, const axis_terms *next) {
 
 static int64_t find_runs(const job *work, cd_range stretch, run *runs) {
     int64_t count = 0;
-    for (int64_t first = stretch.begin; first < cd_min(stretch.begin + work->period, stretch.end); first++)
+    for (int64_t first = stretch.begin; first < cd_min(stretch.begin + work->period, stretch.end);
+         first++)
         for (int64_t w = first; w < stretch.end; w += work->period) {
             run *next = &runs[count];
             find_terms(work, 2, w, &next->terms);
@@ -134,7 +135,8 @@ static void gather_row(const job *work, int64_t at[CD_AXES], bench *own, int64_t
             .pixels = part->pixels,
             .channels = cd_box_extent(&to->box, CD_C),
             .from = {from->data, from->type},
-            .to = cd_sink_at((cd_sink){.data = to->data, .type = to->type}, cd_view_offset(to, at), 0),
+            .to = cd_sink_at((cd_sink){.data = to->data, .type = to->type}, cd_view_offset(to, at),
+                             0),
             .from_step = part->shift * from->stride[CD_W],
             .to_step = work->period * to->stride[CD_W],
         };
@@ -158,8 +160,9 @@ static void gather_rows(const void *given, int worker, int workers) {
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         if (task == tasks.begin || task % rows == 0) {
             int64_t first = starts.begin[CD_W] + task / rows * STRETCH;
-            runs = find_runs(work, (cd_range){first, cd_min(first + STRETCH, work->to->box.end[CD_W])},
-                             own->runs);
+            runs =
+                find_runs(work, (cd_range){first, cd_min(first + STRETCH, work->to->box.end[CD_W])},
+                          own->runs);
         }
         int64_t at[CD_AXES];
         cd_box_position(&starts, task % rows, at);

@@ -67,7 +67,8 @@ static int64_t count_on(const cursor *at, unsigned axes) {
 
 static inline span span_of(const cursor *at, int index, unsigned axes) {
     const cd_walk *walk = &at->plan->walk[index];
-    span part = {walk->origin, extent_on(at, CD_MAP_ROWS, axes), extent_on(at, CD_MAP_COLUMNS, axes),
+    span part = {walk->origin, extent_on(at, CD_MAP_ROWS, axes),
+                 extent_on(at, CD_MAP_COLUMNS, axes),
                  walk->axes >> CD_MAP_ROWS & 1 ? walk->step[CD_MAP_ROWS] : 0,
                  walk->axes >> CD_MAP_COLUMNS & 1 ? walk->step[CD_MAP_COLUMNS] : 0};
     for (int axis = 0; axis < CD_AXES; axis++)
@@ -125,7 +126,8 @@ static void load(cursor *at, int instruction, int operand, unsigned axes) {
     cd_type type = slot_type(at);
     for (int64_t i = 0; i < part.rows; i++)
         for (int64_t j = 0; j < part.columns; j++) {
-            int64_t from = span_at(&part, i, j) + (divisor > 1 ? span_at(&channel, i, j) / divisor : 0);
+            int64_t from =
+                span_at(&part, i, j) + (divisor > 1 ? span_at(&channel, i, j) / divisor : 0);
             cd_number_store(to, type, i * part.columns + j,
                             cd_number_load(view->data, view->type, from));
         }
@@ -193,7 +195,8 @@ static void compute(const cursor *at, const cd_block_step *step, int steps, int6
         const double *from[3];
         int64_t moves[3];
         for (int k = 0; k < 3; k++) {
-            const cd_block_value *value = &at->value[step->argument[k < cd_op_arity(step->op) ? k : 0]];
+            const cd_block_value *value =
+                &at->value[step->argument[k < cd_op_arity(step->op) ? k : 0]];
             from[k] = value->data;
             moves[k] = !value->uniform;
         }
@@ -209,7 +212,8 @@ static void store(const cursor *at, const cd_view *view, const span *part, const
                   cd_type type, int64_t from_step) {
     if (type == CD_F32 && view->type != CD_F64 && part->column_step == 1) {
         cd_sink to = cd_sink_at((cd_sink){.data = view->data, .type = view->type}, part->origin, 0);
-        at->routines->narrow(&to, from, &(cd_rows){part->rows, part->columns, from_step, part->row_step});
+        at->routines->narrow(&to, from,
+                             &(cd_rows){part->rows, part->columns, from_step, part->row_step});
         return;
     }
     for (int64_t i = 0; i < part->rows; i++)
@@ -248,9 +252,11 @@ static void map_block(cursor *at, unsigned moved) {
     run_block(at, moved);
     for (int k = 1; k < map->outputs; k++) {
         cd_block_value *value = &at->value[map->result[k]];
-        if (map->code[map->result[k]].op == CD_OP_LOAD && value->data != slot_of(at, map->result[k]))
+        if (map->code[map->result[k]].op == CD_OP_LOAD &&
+            value->data != slot_of(at, map->result[k]))
             value->data = memcpy(slot_of(at, map->result[k]), value->data,
-                                 (size_t)(count_on(at, at->plan->value[map->result[k]].axes) * cd_type_bytes(slot_type(at))));
+                                 (size_t)(count_on(at, at->plan->value[map->result[k]].axes) *
+                                          cd_type_bytes(slot_type(at))));
     }
     for (int k = 0; k < map->outputs; k++)
         if (!own[k])
@@ -278,7 +284,8 @@ static void add_to_totals(const cursor *at, double *totals) {
             at->routines->accumulate(totals, from, count, map->reduction[k]);
         else
             for (int64_t i = 0; i < count; i++)
-                totals[i] = cd_reduction_take(map->reduction[k], totals[i], ((const double *)from)[i]);
+                totals[i] =
+                    cd_reduction_take(map->reduction[k], totals[i], ((const double *)from)[i]);
     }
 }
 
@@ -385,8 +392,8 @@ void cd_cpu_map(const cd_cpu *cpu, const cd_call *call) {
         work.blocks *= plan.blocks[axis];
     double each = (plan.map->wide ? 3 : 1.5 / (double)cpu->routines->lanes) *
                   (plan.inner_steps + plan.map->inputs + plan.map->outputs);
-    int workers = (int)cd_min(cd_cpu_workers(cpu, each * (double)cd_box_volume(&call->domain)),
-                              work.blocks);
+    int workers =
+        (int)cd_min(cd_cpu_workers(cpu, each * (double)cd_box_volume(&call->domain)), work.blocks);
     cd_cpu_parallel(cpu, workers, run_blocks, &work);
     if (plan.reduces && workers > 1)
         join_workers(&work, workers);

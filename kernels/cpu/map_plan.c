@@ -50,7 +50,8 @@ static void merge_axes(cd_map_plan *plan, unsigned walks) {
             continue;
         bool joins = filled < CD_AXES;
         EACH_BIT(w, walks)
-        joins = joins && plan->walk[w].step[axis] == plan->walk[w].step[filled] * plan->extent[filled];
+        joins =
+            joins && plan->walk[w].step[axis] == plan->walk[w].step[filled] * plan->extent[filled];
         if (joins) {
             plan->extent[filled] *= extent;
             continue;

@@ -100,7 +100,8 @@ static void transform_weights(const void *given, int worker, int workers) {
     const job *work = given;
     const cd_correlation *sum = work->sum;
     const cd_routines *routines = work->cpu->routines;
-    int64_t width = strip_width(work), taps = cd_places_volume(sum->size), inputs = sum->in.channels;
+    int64_t width = strip_width(work), taps = cd_places_volume(sum->size),
+            inputs = sum->in.channels;
     int64_t at_once = cd_min(CHANNELS_AT_ONCE, work->cpu->scratch_floats / (taps * width));
     int64_t blocks = cd_ceil_divide(inputs, at_once), list[CD_MOST_POINTS * CHANNELS_AT_ONCE];
     float *packed = cd_cpu_scratch(work->cpu, worker);
@@ -232,7 +233,8 @@ static void gradient_tasks(const void *given, int worker, int workers) {
         cd_sink result = {.data = cd_shares_copy(sum, work->memory, task.share)};
         cd_tile tile = window_tile(work, sum->tap_step, task.inputs);
         for (int64_t j = 0; j < task.outputs; j++) {
-            tile.origin = task.group * sum->group_step + (task.output + j) * sum->out_step + task.input;
+            tile.origin =
+                task.group * sum->group_step + (task.output + j) * sum->out_step + task.input;
             work->cpu->routines->collect(&result, sums + j * work->layout.inputs, &tile);
         }
     }

@@ -13,7 +13,8 @@ typedef struct {
     int64_t tile_block, input_block, output_block;
     int64_t shares;
     int workers;
-    // The workspace holds what the workers share, then each one's own, unless that fits its scratch.
+    // The workspace holds what the workers share, then each one's own, unless that fits its
+    // scratch.
     int64_t shared_floats, own_floats;
     cd_conv_cost cost;
 } cd_winograd;
@@ -27,7 +28,7 @@ void cd_winograd_run(const cd_cpu *cpu, const cd_correlation *sum, const cd_wino
 // Where a worker keeps its tiles, in floats.
 typedef struct {
     int64_t points;
-    int64_t inputs, outputs;      // a point's channels, padded
+    int64_t inputs, outputs;       // a point's channels, padded
     int64_t in_origin, out_origin; // of point 0 in a tile
     int64_t tile_step;
     int64_t weights_step; // between the points of the transformed weights

@@ -5,7 +5,10 @@
 #define OWN_BYTES (6 * CD_MIB)    // for all workers together, where their scratch is too small
 
 #include <stdlib.h>
-static int64_t knob(const char *name, int64_t value) { const char *t = getenv(name); return t ? atol(t) : value; }
+static int64_t knob(const char *name, int64_t value) {
+    const char *t = getenv(name);
+    return t ? atol(t) : value;
+}
 
 cd_winograd_layout cd_winograd_lay_out(const cd_cpu *cpu, const cd_correlation *sum,
                                        const cd_winograd *plan) {
@@ -23,12 +26,14 @@ cd_winograd_layout cd_winograd_lay_out(const cd_cpu *cpu, const cd_correlation *
         return layout;
     }
     // Each point's result overwrites points that are done with.
-    layout.in_origin = layout.outputs + (layout.points - 1) * cd_max(layout.outputs - layout.inputs, 0);
+    layout.in_origin =
+        layout.outputs + (layout.points - 1) * cd_max(layout.outputs - layout.inputs, 0);
     layout.tile_step = cd_odd_lines(layout.in_origin + layout.points * layout.inputs);
     layout.weights_step = cd_odd_lines(
-        plan->input_block * cd_round_up(plan->output_block, plan->output_block == sum->out.channels
-                                                                ? width
-                                                                : routines->lanes * routines->panel_vectors));
+        plan->input_block *
+        cd_round_up(plan->output_block, plan->output_block == sum->out.channels
+                                            ? width
+                                            : routines->lanes * routines->panel_vectors));
     return layout;
 }
 
@@ -102,7 +107,8 @@ static bool plan_gradient(const cd_cpu *cpu, const cd_correlation *sum, int64_t 
         plan->shared_floats = cd_round_up((plan->shares - 1) * cd_correlation_weights(sum), 64);
         int64_t mine = cd_ceil_divide(tiles, plan->shares);
         plan->tile_block = cd_even_block(mine, knob("GT", 32), 1);
-        plan->own_floats = plan->tile_block * layout.tile_step + layout.points * layout.weights_step;
+        plan->own_floats =
+            plan->tile_block * layout.tile_step + layout.points * layout.weights_step;
         if (plan->own_floats <= own_limit(cpu, plan, workspace_bytes))
             break;
         if (cd_max(plan->input_block, plan->output_block) <= 2 * lanes)
@@ -153,9 +159,9 @@ bool cd_winograd_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t work
     if (!applies(cpu, sum))
         return false;
     cd_winograd trial = {.shares = 1};
-    trial.workers =
-        cd_cpu_workers(cpu, (double)cd_places_volume(sum->out.extent) *
-                                (double)cd_correlation_weights(sum) / (double)cpu->routines->lanes / 4);
+    trial.workers = cd_cpu_workers(cpu, (double)cd_places_volume(sum->out.extent) *
+                                            (double)cd_correlation_weights(sum) /
+                                            (double)cpu->routines->lanes / 4);
     bool found = false;
     for (int choice = 0; choice < 27; choice++) {
         bool repeated = false;
@@ -163,7 +169,9 @@ bool cd_winograd_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t work
             trial.points[i] = sum->size[CD_D + i] == 1 ? 1 : 4 + digits % 3 * 2;
             repeated |= trial.points[i] == 1 && digits % 3 != 0;
         }
-        if (knob("WP", 0) && knob("WP", 0) != trial.points[0] * 100 + trial.points[1] * 10 + trial.points[2]) continue;
+        if (knob("WP", 0) &&
+            knob("WP", 0) != trial.points[0] * 100 + trial.points[1] * 10 + trial.points[2])
+            continue;
         // Rounding errors grow with the number of points.
         if (repeated || trial.points[0] * trial.points[1] * trial.points[2] > CD_MOST_POINTS ||
             !cut_tiles(sum, &trial) ||

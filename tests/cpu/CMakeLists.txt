@@ -1,1 +1,2 @@
-cd_test(conv USES cd_kernels)
+cd_test(conv SOURCES drawing.c USES cd_kernels)
+cd_test(map SOURCES drawing.c USES cd_kernels)

@@ -1,20 +1,12 @@
 // Convolutions large enough to be cut into blocks and shared between threads. Samples of each
 // result are checked against the direct sum in double.
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/pool.h"
-#include "base/random.h"
 #include "kernels/arithmetic/conv.h"
 #include "kernels/devices.h"
+#include "tests/cpu/drawing.h"
 #include "tests/testing.h"
-
-#ifdef __SANITIZE_ADDRESS__
-enum { DRAWN = 30 };
-#else
-enum { DRAWN = 300 };
-#endif
 
 typedef struct {
     int64_t samples, groups, channels, filters; // channels and filters of one group
@@ -28,33 +20,14 @@ typedef struct {
     cd_view *result;
 } problem;
 
-static uint64_t draws;
-
-static int64_t draw(int64_t count) {
-    return (int64_t)(cd_random_mix(1, draws++) % (uint64_t)count);
-}
-
-#define PICK(...) ((int64_t[]){__VA_ARGS__}[draw(CD_COUNT(((int64_t[]){__VA_ARGS__})))])
-
-// From malloc, with no slack, so that the sanitizers see any access past its end.
-static cd_view random_view(cd_type type, const int64_t extent[CD_AXES]) {
-    cd_box box = cd_box_whole(extent);
-    int64_t count = cd_box_volume(&box);
-    void *data = malloc((size_t)(count * cd_type_bytes(type)));
-    assert_non_null(data);
-    for (int64_t i = 0; i < count; i++)
-        cd_number_store(data, type, i, cd_random_uniform(draws, (uint64_t)i) - 0.4);
-    draws++;
-    return cd_view_packed(data, type, &box);
-}
-
 static int64_t outputs_on(const layer *shape, int i) {
     const cd_window *window = &shape->window;
     int64_t reach = window->dilation[i] * (window->size[i] - 1) + 1;
     return cd_max((shape->x[i] + 2 * window->pad[i] - reach) / window->stride[i] + 1, 1);
 }
 
-static void make_problem(problem *made, const layer *shape, cd_pass pass, cd_type type, bool fused) {
+static void make_problem(problem *made, const layer *shape, cd_pass pass, cd_type type,
+                         bool fused) {
     const int64_t *size = shape->window.size;
     int64_t filters = shape->groups * shape->filters;
     int64_t extent[CD_CONV_OPERANDS][CD_AXES] = {
@@ -73,10 +46,10 @@ static void make_problem(problem *made, const layer *shape, cd_pass pass, cd_typ
     made->result = &made->call.operand[cd_conv_output(pass)];
     for (int slot = 0; slot < CD_CONV_OPERANDS; slot++) {
         bool single = slot == CD_CONV_BIAS || (slot == CD_CONV_W && pass == CD_PASS_WEIGHTS);
-        if (slot < CD_CONV_BIAS || (fused && slot == (pass == CD_PASS_FORWARD ? CD_CONV_BIAS
-                                                      : pass == CD_PASS_DATA ? CD_CONV_GATE
-                                                                             : -1)))
-            made->call.operand[slot] = random_view(single ? CD_F32 : type, extent[slot]);
+        cd_pass fuses_it = slot == CD_CONV_BIAS ? CD_PASS_FORWARD : CD_PASS_DATA;
+        cd_box box = cd_box_whole(extent[slot]);
+        if (slot < CD_CONV_BIAS || (fused && pass == fuses_it))
+            made->call.operand[slot] = test_random_view(single ? CD_F32 : type, &box);
     }
 }
 
@@ -85,12 +58,9 @@ static void free_problem(problem *made) {
         free(made->call.operand[slot].data);
 }
 
-static void run_on(problem *made, const char *instructions, int threads, bool with_workspace) {
-    setenv("CONVDIST_ISA", instructions, 1);
+static void run_on(problem *made, cd_device *device, int threads, bool with_workspace) {
     cd_machine machine = {.ranks = 1, .ranks_per_node = 1, .threads = threads};
     cd_cpu_describe(&machine);
-    cd_device *device = NULL;
-    assert_ok(cd_cpu_open(&(cd_device_options){.threads = threads}, &device));
     cd_conv_shape shape = cd_conv_shape_of(&made->kernel.conv, made->call.operand);
     int64_t bytes = with_workspace ? machine.conv_workspace_bytes(&machine, &shape) : 0;
     assert_in_range(bytes, 0, 12 * CD_MIB);
@@ -100,7 +70,6 @@ static void run_on(problem *made, const char *instructions, int threads, bool wi
     assert_ok(device->fill(device, CD_QUEUE_COMPUTE, made->result, NAN));
     assert_ok(device->run(device, CD_QUEUE_COMPUTE, &made->call));
     free(made->call.workspace);
-    device->close(device);
 }
 
 // The worst error, beyond the rounding of the result's type, over the result's largest value.
@@ -115,33 +84,38 @@ static double worst_error(const problem *made) {
         largest = fmax(largest, fabs(value));
     }
     for (int sample = 0; sample < 150; sample++) {
-        int64_t index = sample == 0 ? 0 : sample == 1 ? count - 1 : draw(count);
+        int64_t index = sample == 0 ? 0 : sample == 1 ? count - 1 : test_draw(count);
         double got = cd_number_load(result->data, result->type, index);
         cd_conv_at(&made->kernel.conv, made->call.operand, index);
         double wanted = cd_number_load(result->data, result->type, index);
-        worst = fmax(worst, fabs(got - wanted) - (result->type == CD_BF16 ? fabs(wanted) / 128 : 0));
+        worst =
+            fmax(worst, fabs(got - wanted) - (result->type == CD_BF16 ? fabs(wanted) / 128 : 0));
     }
     return worst / largest;
 }
 
-static void check_layer(const layer *shape) {
-    static const char *const instructions[] = {"avx512", "avx512", "avx2", "baseline"};
+static void check_layer(const layer *shape, int number) {
     for (cd_pass pass = CD_PASS_FORWARD; pass <= CD_PASS_WEIGHTS; pass++) {
         problem made;
-        uint64_t case_number = draws;
-        make_problem(&made, shape, pass, draw(4) ? CD_F32 : CD_BF16, draw(2));
-        const char *chosen = instructions[draw(CD_COUNT(instructions))];
-        run_on(&made, chosen, (int)PICK(1, 2, 2, 3), draw(5));
+        make_problem(&made, shape, pass, test_draw(4) ? CD_F32 : CD_BF16, test_draw(2));
+        int threads = (int)TEST_PICK(1, 2, 2, 3, 3, 60);
+        cd_device *device = test_open_any_cpu(threads);
+        run_on(&made, device, threads, test_draw(5));
         double error = worst_error(&made);
-        free_problem(&made);
         if (!(error < 5e-5))
-            fail_msg("case %" PRIu64 ", pass %d, %s: error %g", case_number, pass, chosen, error);
+            fail_msg("layer %d, pass %d, %s: error %g", number, pass, device->description, error);
+        free_problem(&made);
+        device->close(device);
     }
 }
 
 static layer flat_layer(int64_t samples, int64_t channels, int64_t filters, int64_t side,
                         int64_t size, int64_t stride) {
-    return (layer){samples, 1, channels, filters, {1, side, side},
+    return (layer){samples,
+                   1,
+                   channels,
+                   filters,
+                   {1, side, side},
                    {{1, size, size}, {1, stride, stride}, {1, 1, 1}, {0, size / 2, size / 2}}};
 }
 
@@ -157,38 +131,49 @@ static void layers_of_real_networks_agree(void **state) {
     wide.window.dilation[1] = wide.window.dilation[2] = 130;
     layer signal = {2, 1, 3, 2, {1, 1, 9000}, {{1, 1, 3001}, {1, 1, 2}, {1, 1, 1}, {0, 0, 100}}};
     const layer layers[] = {
-        flat_layer(3, 64, 64, 41, 3, 1),   flat_layer(9, 32, 64, 14, 5, 1),
-        flat_layer(4, 300, 340, 14, 3, 1), flat_layer(2, 3, 64, 75, 7, 2),
-        flat_layer(2, 700, 530, 20, 1, 1), flat_layer(2, 130, 260, 21, 1, 2),
-        flat_layer(1, 1, 200, 30, 21, 1),  flat_layer(1, 200, 1, 30, 21, 1),
-        dense, volume, depthwise, wide, signal,
+        flat_layer(3, 64, 64, 41, 3, 1),
+        flat_layer(9, 32, 64, 14, 5, 1),
+        flat_layer(4, 300, 340, 14, 3, 1),
+        flat_layer(2, 3, 64, 75, 7, 2),
+        flat_layer(2, 700, 530, 20, 1, 1),
+        flat_layer(2, 130, 260, 21, 1, 2),
+        flat_layer(1, 1, 200, 30, 21, 1),
+        flat_layer(1, 200, 1, 30, 21, 1),
+        dense,
+        volume,
+        depthwise,
+        wide,
+        signal,
     };
     for (int i = 0; i < CD_COUNT(layers); i++)
-        check_layer(&layers[i]);
+        for (int j = 0; j < TEST_DRAWS(5); j++)
+            check_layer(&layers[i], i);
 }
 
 static layer random_layer(void) {
-    int dims = (int)PICK(1, 2, 2, 2, 3);
-    layer shape = {.samples = PICK(1, 1, 2, 5), .groups = PICK(1, 1, 1, 1, 2, 37)};
-    shape.channels = shape.groups > 2 ? PICK(1, 1, 1, 2) : PICK(1, 3, 16, 24, 32, 45, 80, 128);
-    shape.filters = shape.groups > 2 ? PICK(1, 1, 1, 3) : PICK(1, 2, 16, 24, 32, 51, 64, 112);
-    bool strided = draw(3) == 0;
+    int dims = (int)TEST_PICK(1, 2, 2, 2, 3);
+    layer shape = {.samples = TEST_PICK(1, 1, 2, 5), .groups = TEST_PICK(1, 1, 1, 1, 2, 37)};
+    shape.channels =
+        shape.groups > 2 ? TEST_PICK(1, 1, 1, 2) : TEST_PICK(1, 3, 16, 24, 32, 45, 80, 128);
+    shape.filters =
+        shape.groups > 2 ? TEST_PICK(1, 1, 1, 3) : TEST_PICK(1, 2, 16, 24, 32, 51, 64, 112);
+    bool strided = test_draw(3) == 0;
     for (int i = 0; i < CD_SPATIAL; i++) {
         bool used = i >= CD_SPATIAL - dims;
-        shape.x[i] = used ? 1 + draw(dims == 1 ? 900 : dims == 2 ? 36 : 11) : 1;
-        shape.window.size[i] = used ? PICK(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 7 : 3) : 1;
-        shape.window.stride[i] = used && strided ? PICK(1, 2, 2, 3) : 1;
-        shape.window.dilation[i] = used ? PICK(1, 1, 1, 1, 2, 3) : 1;
-        shape.window.pad[i] = used ? draw(shape.window.size[i] + 1) : 0;
+        shape.x[i] = used ? 1 + test_draw(dims == 1 ? 900 : dims == 2 ? 36 : 11) : 1;
+        shape.window.size[i] = used ? TEST_PICK(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 7 : 3) : 1;
+        shape.window.stride[i] = used && strided ? TEST_PICK(1, 2, 2, 3) : 1;
+        shape.window.dilation[i] = used ? TEST_PICK(1, 1, 1, 1, 2, 3) : 1;
+        shape.window.pad[i] = used ? test_draw(shape.window.size[i] + 1) : 0;
     }
     return shape;
 }
 
 static void random_layers_agree(void **state) {
     (void)state;
-    for (int i = 0; i < DRAWN; i++) {
+    for (int i = 0; i < TEST_DRAWS(500); i++) {
         layer shape = random_layer();
-        check_layer(&shape);
+        check_layer(&shape, i);
     }
 }
 
@@ -197,14 +182,16 @@ static void results_repeat_bit_for_bit(void **state) {
     layer shape = flat_layer(4, 32, 32, 30, 3, 1);
     problem made;
     make_problem(&made, &shape, CD_PASS_WEIGHTS, CD_F32, false);
+    cd_device *device = test_open_any_cpu(3);
     float first[32 * 9 * 32];
-    run_on(&made, "avx512", 3, true);
+    run_on(&made, device, 3, true);
     memcpy(first, made.result->data, sizeof first);
     for (int i = 0; i < 5; i++) {
-        run_on(&made, "avx512", 3, true);
+        run_on(&made, device, 3, true);
         assert_memory_equal(first, made.result->data, sizeof first);
     }
     free_problem(&made);
+    device->close(device);
 }
 
 int main(void) {

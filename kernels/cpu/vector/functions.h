@@ -31,8 +31,7 @@ INLINE vector power_of_two(mask exponent) {
 
 // exp(x) = 2^exponent * (1 + result), by Taylor's series.
 INLINE vector exp_fraction(vector x, mask *exponent) {
-    static const float series[] = {1,        1.F / 2,   1.F / 6,   1.F / 24,
-                                   1.F / 120, 1.F / 720, 1.F / 5040};
+    static const float series[] = {1, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040};
     const float shifter = 12582912.F; // adding it rounds to a whole number
     vector shifted = x * (float)M_LOG2E + shifter, whole = shifted - shifter;
     *exponent = (mask)((words)shifted - (words)splat(shifter));
@@ -70,9 +69,9 @@ INLINE vector logarithm(vector x) {
 
 // Taylor's series below 1; above it, formula 7.1.26 of Abramowitz and Stegun.
 INLINE vector error_function(vector x) {
-    static const float series[] = {1,           -1.F / 3,      1.F / 10,      -1.F / 42,
-                                   1.F / 216,   -1.F / 1320,   1.F / 9360,    -1.F / 75600,
-                                   1.F / 685440, -1.F / 6894720, 1.F / 76204800.F};
+    static const float series[] = {
+        1,          -1.F / 3,     1.F / 10,     -1.F / 42,      1.F / 216,       -1.F / 1320,
+        1.F / 9360, -1.F / 75600, 1.F / 685440, -1.F / 6894720, 1.F / 76204800.F};
     static const float tail[] = {0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F,
                                  1.061405429F};
     vector size = at_most(magnitude(x), 5), t = 1 / (1 + 0.3275911F * size);

@@ -123,10 +123,10 @@ static void pack(float *to, cd_source from, const cd_matrix *matrix) {
 
 static void unpack(float *to, const cd_matrix *matrix, const float *from, int64_t step) {
     for (int64_t k = 0, run = 0; k < matrix->rows; k += run) {
-        run = cd_min(adjacent_rows(&(cd_matrix){.row = matrix->row,
-                                                .rows = cd_min(matrix->rows, k + LANES)},
-                                   k),
-                     LANES);
+        run = cd_min(
+            adjacent_rows(&(cd_matrix){.row = matrix->row, .rows = cd_min(matrix->rows, k + LANES)},
+                          k),
+            LANES);
         turn(to + matrix->row[k], matrix->column_step, (cd_source){from + k * step, CD_F32}, step,
              run, matrix->columns, run);
     }

@@ -160,7 +160,8 @@ typedef struct {
 } layout;
 
 INLINE layout points_layout(const cd_tile *tile, int64_t origin, int64_t step) {
-    return (layout){origin, {step * tile->points[2] * tile->points[1], step * tile->points[2], step}};
+    return (layout){origin,
+                    {step * tile->points[2] * tile->points[1], step * tile->points[2], step}};
 }
 
 // Axes after `axis` are in points, and those before it in pixels.
@@ -205,8 +206,13 @@ INLINE void transform_channels(transform kind, const cd_sink *to, cd_source from
         pass.from = first ? from : (cd_source){buffer, CD_F32};
         pass.to = last ? cd_sink_at(*to, 0, column) : (cd_sink){.data = buffer};
         pass.channels = meets_pixels ? channels : padded;
-        place_sweep(&pass, tile, axis, !first ? &inner : meets_pixels && kind != COLLECT ? &pixels : &points,
-                    !last ? &inner : kind == COLLECT ? &pixels : &points);
+        place_sweep(&pass, tile, axis,
+                    !first                            ? &inner
+                    : meets_pixels && kind != COLLECT ? &pixels
+                                                      : &points,
+                    !last             ? &inner
+                    : kind == COLLECT ? &pixels
+                                      : &points);
         if (plain_pixels || !meets_pixels)
             sweep_points(&pass, kind, tile->points[axis], true);
         else

@@ -1,0 +1,31 @@
+#include "tests/cpu/drawing.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "kernels/devices.h"
+#include "tests/testing.h"
+
+static uint64_t draws;
+
+int64_t test_draw(int64_t count) {
+    return (int64_t)(cd_random_mix(1, draws++) % (uint64_t)count);
+}
+
+cd_view test_random_view(cd_type type, const cd_box *box) {
+    int64_t count = cd_box_volume(box);
+    uint64_t key = (uint64_t)test_draw(INT64_MAX);
+    void *data = malloc((size_t)(count * cd_type_bytes(type)));
+    assert_non_null(data);
+    for (int64_t i = 0; i < count; i++)
+        cd_number_store(data, type, i, cd_random_uniform(key, (uint64_t)i) - 0.4);
+    return cd_view_packed(data, type, box);
+}
+
+cd_device *test_open_any_cpu(int threads) {
+    static const char *const caps[] = {"avx512", "avx512", "avx2", "baseline"};
+    setenv("CONVDIST_ISA", caps[test_draw(CD_COUNT(caps))], 1);
+    cd_device *device = NULL;
+    assert_ok(cd_cpu_open(&(cd_device_options){.threads = threads}, &device));
+    return device;
+}
