@@ -21,7 +21,7 @@ option(CONVDIST_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 find_package(PkgConfig REQUIRED)
 include(Components)
 
-foreach(folder base model partition kernels comm engine launch bench)
+foreach(folder base model partition kernels comm engine launch examples bench)
   add_subdirectory(${folder})
 endforeach()
 
