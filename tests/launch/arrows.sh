@@ -15,7 +15,7 @@ declare -A libraries=(
     [kernels]='dnnl|oneapi|cuda|cudnn|cublas'
     [comm]='mpi|nccl|cuda'
     [engine]='hdf5|H5'
-    [launch]='yaml'
+    [launch]='yaml|mpi|hdf5' # the last two for their versions
 )
 any_folder="${may_use[launch]}|tests|bench|examples|fuzz|\.\."
 any_library=$(IFS='|' && echo "${libraries[*]}")
