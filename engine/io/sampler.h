@@ -26,7 +26,7 @@ typedef struct {
     const cd_target *target; // NULL where targets are not read
 } cd_batch;
 
-// Beside the set's own. Only the sampler that was last sought holds them.
+// Beside the set's own. Of the samplers of one set, only that last sought holds them.
 #define CD_SAMPLER_BYTES (2 * CD_MIB + 256 * CD_KIB)
 
 cd_status cd_sampler_open(cd_dataset *set, const cd_sampler_options *options, cd_sampler **sampler);
@@ -38,6 +38,13 @@ int64_t cd_sampler_count(const cd_sampler *sampler);
 // The input at a position, [1, d, h, w, c], after padding and cropping.
 void cd_sampler_extent(const cd_sampler *sampler, int64_t epoch, int64_t position,
                        int64_t extent[CD_AXES]);
+
+// "sample 17 of train.h5".
+void cd_sampler_name(const cd_sampler *sampler, int64_t epoch, int64_t position, char *text,
+                     size_t bytes);
+
+// The number, over all files, of the sample at a position.
+int64_t cd_sampler_sample(const cd_sampler *sampler, int64_t epoch, int64_t position);
 
 // Whether all positions have the same extent.
 bool cd_sampler_uniform(const cd_sampler *sampler);

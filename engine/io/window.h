@@ -5,7 +5,7 @@
 
 #include "engine/io/sampler.h"
 
-typedef struct cd_window cd_window;
+typedef struct cd_blender cd_blender;
 
 typedef struct {
     const cd_world *world;
@@ -39,17 +39,17 @@ typedef struct {
 // Needs no world. CD_BAD_INPUT where the network's output cannot be laid over the sample.
 cd_status cd_window_foresee(const cd_window_options *options, cd_window_needs *needs);
 
-cd_status cd_window_open(const cd_window_options *options, cd_window **window); // local
-void cd_window_close(cd_window *window);
+cd_status cd_window_open(const cd_window_options *options, cd_blender **window); // local
+void cd_window_close(cd_blender *window);
 
 // Blends one sample of the batch that the sampler was last sought to. Collective; gives every rank
 // the same status.
-cd_status cd_window_blend(cd_window *window, cd_sampler *sampler, int64_t sample,
+cd_status cd_window_blend(cd_blender *window, cd_sampler *sampler, int64_t sample,
                           const cd_window_calls *calls);
 
 // The network's feed, inside cd_window_calls.run. Views are packed CD_F32. Local.
-cd_status cd_window_input(cd_window *window, const cd_view *view);
-cd_status cd_window_output(cd_window *window, const cd_view *view);
+cd_status cd_window_input(cd_blender *window, const cd_view *view);
+cd_status cd_window_output(cd_blender *window, const cd_view *view);
 
 // With `keep`: fills a view of one sample with any box of the last result. Local.
-cd_status cd_window_read(cd_window *window, const cd_view *view);
+cd_status cd_window_read(cd_blender *window, const cd_view *view);

@@ -1,0 +1,138 @@
+#include "engine/io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/random.h"
+
+cd_status cd_file_read(int file, void *data, int64_t bytes, int64_t offset, const char *name) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t count = pread(file, (char *)data + done, (size_t)(bytes - done), offset + done);
+        if (count == 0)
+            return CD_FAIL(CD_BAD_INPUT, "%s ends too early: it is cut short", name);
+        if (count < 0 && errno != EINTR)
+            return CD_FAIL(CD_FAILED, "cannot read %s: %s", name, strerror(errno));
+        done += cd_max(count, 0);
+    }
+    return CD_OK;
+}
+
+cd_status cd_file_write(int file, const void *data, int64_t bytes, int64_t offset,
+                        const char *name) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t count =
+            pwrite(file, (const char *)data + done, (size_t)(bytes - done), offset + done);
+        if (count < 0 && errno != EINTR)
+            return CD_FAIL(CD_FAILED, "cannot write %s: %s", name, strerror(errno));
+        done += cd_max(count, 0);
+    }
+    return CD_OK;
+}
+
+void cd_file_close(int *file) {
+    if (*file >= 0)
+        close(*file);
+    *file = -1;
+}
+
+// A run's folder may be made after its data is opened, and commands that only read make none.
+static void nearest_folder(const char *folder, char nearest[PATH_MAX]) {
+    snprintf(nearest, PATH_MAX, "%s", folder);
+    while (!cd_is_folder(nearest)) {
+        char *slash = strrchr(nearest, '/');
+        if (!slash) {
+            snprintf(nearest, PATH_MAX, ".");
+            return;
+        }
+        slash[slash == nearest] = '\0';
+    }
+}
+
+cd_status cd_file_scratch(const char *folder, int *file) {
+    char nearest[PATH_MAX];
+    char path[PATH_MAX + 32];
+    nearest_folder(folder, nearest);
+    snprintf(path, sizeof path, "%s/.convdist-scratch-XXXXXX", nearest);
+    *file = mkostemp(path, O_CLOEXEC);
+    if (*file < 0)
+        return CD_FAIL(CD_FAILED, "cannot make a scratch file in %s: %s; set memory.scratch",
+                       nearest, strerror(errno));
+    unlink(path);
+    return CD_OK;
+}
+
+cd_status cd_file_publish(const char *temporary, const char *path) {
+    int file = open(temporary, O_WRONLY | O_CLOEXEC);
+    bool published = file >= 0 && fdatasync(file) == 0 && rename(temporary, path) == 0;
+    cd_status status =
+        published ? CD_OK : CD_FAIL(CD_FAILED, "cannot write %s: %s", path, strerror(errno));
+    cd_file_close(&file);
+    return status;
+}
+
+uint64_t cd_file_stamp(const char *path) {
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return 0;
+    const int64_t parts[] = {facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec};
+    return cd_hash_bytes(0, parts, sizeof parts) | 1;
+}
+
+bool cd_is_folder(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+cd_status cd_folder_make(const char *folder) {
+    char path[PATH_MAX];
+    if (cd_is_folder(folder))
+        return CD_OK;
+    for (const char *end = folder; *end;) {
+        end = strchrnul(end + 1, '/');
+        snprintf(path, sizeof path, "%.*s", (int)(end - folder), folder);
+        int error = mkdir(path, 0777) == 0 ? 0 : errno;
+        if (error && !cd_is_folder(path))
+            return CD_FAIL(CD_BAD_INPUT, "cannot make the folder %s: %s", path, strerror(error));
+    }
+    return CD_OK;
+}
+
+int64_t cd_folder_free_bytes(const char *folder) {
+    char nearest[PATH_MAX];
+    struct statvfs disk;
+    nearest_folder(folder, nearest);
+    return statvfs(nearest, &disk) == 0 ? (int64_t)(disk.f_bavail * disk.f_frsize) : 0;
+}
+
+const char *cd_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *cd_path_folder(cd_pool *pool, const char *path) {
+    int length = (int)(cd_path_name(path) - path);
+    return length ? cd_pool_printf(pool, "%.*s", length - (length > 1), path)
+                  : cd_pool_printf(pool, ".");
+}
+
+bool cd_path_ends(const char *path, const char *end) {
+    size_t length = strlen(path);
+    return length >= strlen(end) && strcasecmp(path + length - strlen(end), end) == 0;
+}
+
+uint64_t cd_hash_bytes(uint64_t key, const void *data, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        key = cd_random_mix(key, ((const unsigned char *)data)[i]);
+    return key;
+}
+
+uint64_t cd_hash_text(uint64_t key, const char *text) {
+    return text ? cd_hash_bytes(key, text, strlen(text) + 1) : key;
+}
