@@ -3,6 +3,10 @@
 
 #include "base/kernel.h"
 
+// The most that one exchange moves: this many sends and as many receives, each of this size.
+enum { CD_MESSAGES = 8 };
+#define CD_PIECE_BYTES(host_memory) ((host_memory) ? CD_MIB / 4 : 8 * CD_MIB)
+
 typedef struct cd_machine cd_machine;
 struct cd_machine {
     int ranks, ranks_per_node, threads;

@@ -3,11 +3,8 @@
 #pragma once
 
 #include "base/device.h"
+#include "base/machine.h"
 #include "comm/world.h"
-
-// The most that one call moves: this many sends and as many receives, each of this size.
-enum { CD_MESSAGES = 8 };
-#define CD_PIECE_BYTES(host_memory) ((host_memory) ? CD_MIB / 4 : 8 * CD_MIB)
 
 typedef struct {
     int peer;

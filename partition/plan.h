@@ -2,14 +2,9 @@
 #pragma once
 
 #include "base/machine.h"
-#include "model/graph/primitive.h"
+#include "partition/layout.h"
 
 #define CD_UNLIMITED INT64_MAX
-
-// Ranks on each cd_cut axis.
-typedef struct {
-    int factor[CD_CUTS];
-} cd_split;
 
 typedef struct {
     int64_t host_bytes, device_bytes, buffer_bytes; // for one rank, or CD_UNLIMITED
@@ -37,6 +32,9 @@ typedef struct {
     int pin_count;
     cd_machine machine;
     cd_limits limits;
+    // The smallest tile worth running, from which the sizes of messages and of tensors too small
+    // to split or spill follow. 0 for the default.
+    int64_t grain_bytes;
 } cd_request;
 
 // The planner's choice: flat bytes, the same meaning on every rank.
@@ -55,6 +53,13 @@ typedef struct {
     double flops, seconds;
 } cd_layer_plan;
 
+// The arena while one primitive runs.
+typedef struct {
+    double seconds; // that the primitive takes
+    int64_t live_bytes;
+    int layer;
+} cd_moment;
+
 typedef struct cd_program cd_program;
 
 typedef struct {
@@ -70,6 +75,8 @@ typedef struct {
     int64_t group_samples; // the micro-batch
     int64_t spill_bytes;
     cd_layer_plan *layers; // one for each layer of its graph
+    int moment_count;
+    cd_moment *moments; // in order
 
     cd_machine machine;
     int program_count;

@@ -39,7 +39,7 @@ cd_status cd_session_open(const cd_session_options *options, cd_session **sessio
 void cd_session_close(cd_session *session);
 
 // A rank whose feed or scratch file fails keeps in step with the others, and all return its
-// status and message at the end of the group of samples.
+// status and message within a second or so. What could not be read counts as NaN.
 cd_status cd_session_run(cd_session *session, const cd_run *run);
 
 // A result of the last run, on every rank, or NULL if its graph has none of that name. Local.

@@ -64,7 +64,8 @@ typedef struct {
     int primitive_count, tensor_count;
     cd_primitive *primitives;
     cd_tensor *tensors;
-    int *results;     // the tensor of each result of the graph
+    int *results; // the tensor of each result of the graph
+    bool assigns;
     bool whole_batch; // a sample depends on the others, so there can be one group only
 } cd_schedule;
 

@@ -168,6 +168,7 @@ cd_schedule *cd_schedule_create(cd_pool *pool, const cd_graph *graph,
     const cd_draft *drafts =
         cd_drafts_create(&scratch, &scheduler.expressions, options->divided, &count);
     schedule->primitives = CD_NEW(&scratch, cd_primitive, count);
+    schedule->assigns = graph->assignment_count > 0;
     add_given_tensors(&scheduler);
     for (int i = 0; i < count; i++)
         if (drafts[i].kind == CD_DRAFT_KERNEL)

@@ -1,0 +1,4 @@
+#pragma once
+
+// Since an arbitrary start; it never goes back.
+double cd_clock_seconds(void);
