@@ -81,10 +81,6 @@ cd_shape cd_shape_with_channels(cd_shape shape, int64_t channels) {
     return shape;
 }
 
-int64_t cd_shape_pixels(const cd_shape *shape) {
-    return shape->extent[CD_D] * shape->extent[CD_H] * shape->extent[CD_W];
-}
-
 int64_t cd_value_channels(const cd_graph *graph, cd_value value) {
     return cd_value_shape(graph, value).extent[CD_C];
 }

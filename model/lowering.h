@@ -64,7 +64,6 @@ cd_status cd_shape_check(const cd_shape *shape, const char *what);
 // [1, 1, 1, 1, channels].
 cd_shape cd_shape_of_channels(cd_form form, int64_t channels);
 cd_shape cd_shape_with_channels(cd_shape shape, int64_t channels);
-int64_t cd_shape_pixels(const cd_shape *shape);
 int64_t cd_value_channels(const cd_graph *graph, cd_value value);
 
 extern const char *const cd_spatial_names[CD_SPATIAL];
