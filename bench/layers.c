@@ -42,8 +42,7 @@ static cd_status time_pass(const subject *on, cd_call *call) {
     call->workspace_bytes = on->machine.conv_workspace_bytes(&on->machine, &shape);
     CD_TRY(on->device->allocate(on->device, CD_MEMORY_DEVICE, call->workspace_bytes,
                                 &call->workspace));
-    if (getenv("V"))
-        setenv("SHOW", "1", 1);
+    setenv("SHOW", "1", 1);
     double best = INFINITY, start = now_seconds();
     for (int runs = 0; runs < 3 || now_seconds() < start + 0.06; runs++) {
         double before = now_seconds();

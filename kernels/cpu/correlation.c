@@ -108,6 +108,30 @@ int64_t cd_places_list(int64_t *offsets, int64_t origin, const int64_t count[CD_
     return listed;
 }
 
+void cd_wishes_add(cd_wishes *wishes, cd_source from, int64_t origin,
+                   const int64_t count[CD_PLACES], const int64_t step[CD_PLACES],
+                   int64_t channels) {
+    if (!from.data || cd_places_volume(count) == 0)
+        return;
+    // The innermost axes make a run, the next ones a wish, and the rest are listed.
+    int64_t bytes = cd_type_bytes(from.type), outer[CD_PLACES], runs = 1, gap = 0;
+    memcpy(outer, count, sizeof outer);
+    int axis = CD_W;
+    for (; axis >= 0 && (count[axis] == 1 || step[axis] == channels); outer[axis--] = 1)
+        channels *= count[axis];
+    for (gap = axis >= 0 ? step[axis] : 0;
+         axis >= 0 && (count[axis] == 1 || step[axis] == runs * gap); outer[axis--] = 1)
+        runs *= count[axis];
+    int64_t offsets[CD_WISHES];
+    if (wishes->count + cd_places_volume(outer) > CD_WISHES)
+        return;
+    for (int64_t i = 0, end = cd_places_list(offsets, origin, outer, step, 1, 0); i < end; i++) {
+        wishes->wish[wishes->count++] =
+            (cd_runs){cd_source_at(from, offsets[i]).data, runs, channels * bytes, gap * bytes};
+        wishes->bytes += runs * cd_round_up(channels * bytes, CD_LINE_BYTES);
+    }
+}
+
 int64_t cd_shares_choose(const cd_correlation *sum, int64_t blocks, int64_t most, int workers,
                          int64_t workspace_bytes) {
     if (blocks >= INT64_C(8) * workers)

@@ -52,6 +52,14 @@ static inline int64_t cd_correlation_weights(const cd_correlation *sum) {
 int64_t cd_places_list(int64_t *offsets, int64_t origin, const int64_t count[CD_PLACES],
                        const int64_t step[CD_PLACES], int64_t channels, int64_t channel_step);
 
+static inline void cd_wishes_clear(cd_wishes *wishes) {
+    wishes->count = wishes->bytes = wishes->next = wishes->done_bytes = 0;
+}
+
+// Wishes for the `channels` at each of a block of places, as far as there is room.
+void cd_wishes_add(cd_wishes *wishes, cd_source from, int64_t origin,
+                   const int64_t count[CD_PLACES], const int64_t step[CD_PLACES], int64_t channels);
+
 // Workers that divide the pixels of a gradient each sum into a copy of the weights. The first copy
 // is the result, and the others open the workspace.
 int64_t cd_shares_choose(const cd_correlation *sum, int64_t blocks, int64_t most, int workers,

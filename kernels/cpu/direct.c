@@ -15,6 +15,9 @@ typedef struct {
 typedef struct {
     places pixels, taps;
     int64_t group, input, inputs, output, outputs;
+    int64_t task, share;
+    cd_range turns; // the steps of the task, which are summed
+    int64_t turn;
 } step;
 
 // One worker's memory.
@@ -22,6 +25,7 @@ typedef struct {
     float *b, *partial, *patch;
     int64_t pixel_list[CD_DIRECT_LIST], window_list[CD_DIRECT_LIST];
     int64_t out_list[CD_DIRECT_LIST], weights_list[CD_DIRECT_LIST];
+    cd_wishes wishes;
 } bench;
 
 static void set_strip(step *at, const cd_direct *plan, int64_t strip) {
@@ -151,51 +155,95 @@ static void set_a(cd_product *product, const job *work, const step *at, bench *o
 
 // ---- The other two operands, as matrices.
 
+static int64_t output_step_of(const job *work) {
+    return work->plan->mode == CD_DIRECT_DEPTHWISE ? work->sum->group_step : work->sum->out_step;
+}
+
+static int64_t weights_origin(const job *work, const step *at) {
+    const cd_correlation *sum = work->sum;
+    return sum->weights_origin + at->group * sum->group_step + at->output * output_step_of(work) +
+           at->input * sum->in_step + offset_of(at->taps.begin, sum->tap_step);
+}
+
 static cd_matrix weights_matrix(const job *work, const step *at, bench *own) {
     const cd_correlation *sum = work->sum;
     cd_direct_mode mode = work->plan->mode;
-    int64_t output_step = mode == CD_DIRECT_DEPTHWISE ? sum->group_step : sum->out_step;
-    int64_t origin = sum->weights_origin + at->group * sum->group_step + at->output * output_step +
-                     at->input * sum->in_step + offset_of(at->taps.begin, sum->tap_step);
     return (cd_matrix){
         .row = own->weights_list,
-        .rows = cd_places_list(own->weights_list, origin, at->taps.count, sum->tap_step,
-                               mode == CD_DIRECT_DENSE ? at->inputs : 1, sum->in_step),
+        .rows =
+            cd_places_list(own->weights_list, weights_origin(work, at), at->taps.count,
+                           sum->tap_step, mode == CD_DIRECT_DENSE ? at->inputs : 1, sum->in_step),
         .columns = mode == CD_DIRECT_DOT ? at->inputs : at->outputs,
-        .column_step = mode == CD_DIRECT_DOT ? sum->in_step : output_step,
+        .column_step = mode == CD_DIRECT_DOT ? sum->in_step : output_step_of(work),
     };
 }
 
-static cd_matrix out_matrix(const job *work, const step *at, bench *own) {
+static int64_t out_origin(const job *work, const step *at) {
     const cd_image *out = &work->sum->out;
-    int64_t origin = out->origin + offset_of(at->pixels.begin, out->step) +
-                     at->group * out->channels + at->output;
+    return out->origin + offset_of(at->pixels.begin, out->step) + at->group * out->channels +
+           at->output;
+}
+
+static cd_matrix out_matrix(const job *work, const step *at, bench *own) {
     return (cd_matrix){
         .row = own->out_list,
-        .rows = cd_places_list(own->out_list, origin, at->pixels.count, out->step, 1, 0),
+        .rows = cd_places_list(own->out_list, out_origin(work, at), at->pixels.count,
+                               work->sum->out.step, 1, 0),
         .columns = at->outputs,
         .column_step = 1,
     };
 }
 
-// Runs a product whose A is set and whose B is packed. Its sum goes to `result`, or else stays in
-// the partial sums for the next step.
-static void multiply(const job *work, cd_product *product, bench *own, int64_t columns,
-                     int64_t partial_columns, bool first, const cd_sink *result,
-                     const int64_t *result_list) {
-    const cd_routines *routines = work->cpu->routines;
-    product->columns = result ? columns : cd_round_up(columns, routines->lanes);
-    product->b = own->b;
-    product->b_step = cd_panel_width(columns, routines->lanes, routines->panel_vectors);
-    product->b_panel_step = product->b_step * product->depth;
-    product->partial = first ? NULL : own->partial;
-    product->partial_step = product->sink_step = cd_round_up(partial_columns, routines->lanes);
-    product->sink = result ? *result : (cd_sink){.data = own->partial};
-    product->sink_row = result ? result_list : NULL;
-    routines->multiply(product);
+static bool same_weights(const step *a, const step *b) {
+    return a->turns.end == 1 && a->group == b->group && a->output == b->output;
 }
 
-// ---- A block of the output.
+static void wish_for(const job *work, const step *at, const step *next, cd_wishes *wishes) {
+    const cd_correlation *sum = work->sum;
+    patch found = find_patch(work, next);
+    if (KNOB("WISH", 3) & 1)
+        cd_wishes_add(wishes, work->memory->in, found.origin, found.present.count, found.step,
+                      found.channels);
+    if (sum->gradient) {
+        cd_wishes_add(wishes, work->memory->other, out_origin(work, next), next->pixels.count,
+                      sum->out.step, next->outputs);
+    } else if (work->plan->mode == CD_DIRECT_DENSE && !same_weights(at, next)) {
+        bool turned = sum->in_step == 1;
+        int64_t count[CD_PLACES], steps[CD_PLACES];
+        memcpy(count, next->taps.count, sizeof count);
+        memcpy(steps, sum->tap_step, sizeof steps);
+        count[0] = turned ? next->outputs : next->inputs;
+        steps[0] = turned ? sum->out_step : sum->in_step;
+        cd_wishes_add(wishes, work->memory->other, weights_origin(work, next), count, steps,
+                      turned ? next->inputs : next->outputs);
+    }
+}
+
+// Runs a step's product, whose B is packed. The sum stays in the partial sums, but for the task's
+// last one, which goes to `result` if there is one.
+static void multiply(const job *work, const step *at, bench *own, const cd_sink *result,
+                     const int64_t *result_list) {
+    const cd_routines *routines = work->cpu->routines;
+    bool dot = work->plan->mode == CD_DIRECT_DOT, done = result && at->turn == at->turns.end - 1;
+    int64_t columns = dot ? at->inputs : at->outputs;
+    int64_t partial_step = cd_round_up(dot ? work->plan->input_block : columns, routines->lanes);
+    cd_product product = {
+        .columns = done ? columns : cd_round_up(columns, routines->lanes),
+        .b = own->b,
+        .b_step = cd_panel_width(columns, routines->lanes, routines->panel_vectors),
+        .partial = at->turn == at->turns.begin ? NULL : own->partial,
+        .partial_step = partial_step,
+        .sink = done ? *result : (cd_sink){.data = own->partial},
+        .sink_row = done ? result_list : NULL,
+        .sink_step = partial_step,
+        .cold_sink = done && KNOB("WISH", 3) & 2,
+        .wishes = &own->wishes,
+        .wished_bytes = own->wishes.bytes,
+    };
+    set_a(&product, work, at, own);
+    product.b_panel_step = product.b_step * product.depth;
+    routines->multiply(&product);
+}
 
 static void finish_dots(const job *work, const cd_sink *result, const cd_matrix *out, bench *own) {
     const cd_routines *routines = work->cpu->routines;
@@ -210,49 +258,55 @@ static void finish_dots(const job *work, const cd_sink *result, const cd_matrix 
     }
 }
 
-// `packed` says that B is still there from the last block.
-static void sum_block(const job *work, step *at, bench *own, bool packed) {
-    const cd_direct *plan = work->plan;
-    bool dot = plan->mode == CD_DIRECT_DOT;
-    cd_matrix out = out_matrix(work, at, own);
-    cd_sink result = cd_sink_at(work->memory->result, 0, at->group * plan->outputs + at->output);
-    int64_t windows = cd_direct_windows(work->sum, plan);
-    for (int64_t window = 0; window < windows; window++) {
-        set_window(at, work, window);
-        if (!packed || windows > 1) {
-            cd_matrix weights = weights_matrix(work, at, own);
-            work->cpu->routines->pack(own->b, work->memory->other, &weights);
-        }
-        cd_product product = {0};
-        set_a(&product, work, at, own);
-        multiply(work, &product, own, dot ? at->inputs : at->outputs,
-                 dot ? plan->input_block : at->outputs, window == 0,
-                 window == windows - 1 && !dot ? &result : NULL, out.row);
+static void sum_step(const job *work, const step *at, bench *own, bool packed) {
+    if (!packed) {
+        cd_matrix weights = weights_matrix(work, at, own);
+        work->cpu->routines->pack(own->b, work->memory->other, &weights);
     }
-    if (dot)
+    bool dot = work->plan->mode == CD_DIRECT_DOT;
+    cd_matrix out = out_matrix(work, at, own);
+    cd_sink result =
+        cd_sink_at(work->memory->result, 0, at->group * work->plan->outputs + at->output);
+    multiply(work, at, own, dot ? NULL : &result, out.row);
+    if (dot && at->turn == at->turns.end - 1)
         finish_dots(work, &result, &out, own);
 }
 
-// ---- A block of the gradient, over one share of the pixels.
-
-static void gradient_block(const job *work, step *at, bench *own, int64_t share) {
+static void gradient_step(const job *work, const step *at, bench *own) {
     const cd_routines *routines = work->cpu->routines;
-    cd_range boxes = cd_piece(cd_places_volume(work->plan->pieces), work->plan->shares, share);
-    cd_matrix weights = weights_matrix(work, at, own);
-    cd_sink result = {.data = cd_shares_copy(work->sum, work->memory, share)};
+    cd_matrix out = out_matrix(work, at, own), weights = weights_matrix(work, at, own);
+    routines->pack(own->b, work->memory->other, &out);
+    cd_sink result = {.data = cd_shares_copy(work->sum, work->memory, at->share)};
     bool turned = weights.column_step != 1;
-    for (int64_t box = boxes.begin; box < boxes.end; box++) {
-        set_pixels(at, work, box);
-        cd_matrix out = out_matrix(work, at, own);
-        routines->pack(own->b, work->memory->other, &out);
-        cd_product product = {0};
-        set_a(&product, work, at, own);
-        multiply(work, &product, own, at->outputs, at->outputs, box == boxes.begin,
-                 box == boxes.end - 1 && !turned ? &result : NULL, weights.row);
-    }
-    if (turned)
+    multiply(work, at, own, turned ? NULL : &result, weights.row);
+    if (turned && at->turn == at->turns.end - 1)
         routines->unpack(result.data, &weights, own->partial,
                          cd_round_up(at->outputs, routines->lanes));
+}
+
+// A task of a sum is a box of pixels, and takes the windows in turn. A task of a gradient is a
+// window, and takes the boxes of one share in turn.
+static step first_step(const job *work, int64_t task) {
+    const cd_direct *plan = work->plan;
+    int64_t strips = cd_direct_strips(plan), windows = cd_direct_windows(work->sum, plan);
+    int64_t boxes = cd_places_volume(plan->pieces);
+    step at = {.task = task, .turns = {0, windows}};
+    if (work->sum->gradient) {
+        at.share = task / strips / windows;
+        at.turns = cd_piece(boxes, plan->shares, at.share);
+    }
+    at.turn = at.turns.begin;
+    set_strip(&at, plan, work->sum->gradient ? task % strips : task / boxes);
+    set_window(&at, work, work->sum->gradient ? task / strips % windows : 0);
+    set_pixels(&at, work, work->sum->gradient ? at.turn : task % boxes);
+    return at;
+}
+
+static step step_after(const job *work, step at) {
+    if (++at.turn == at.turns.end)
+        return first_step(work, at.task + 1);
+    (work->sum->gradient ? set_pixels : set_window)(&at, work, at.turn);
+    return at;
 }
 
 static void run_tasks(const void *given, int worker, int workers) {
@@ -262,21 +316,21 @@ static void run_tasks(const void *given, int worker, int workers) {
     own.b = cd_cpu_scratch(work->cpu, worker);
     own.partial = own.b + cd_direct_matrix_floats(work->cpu);
     own.patch = own.partial + cd_direct_matrix_floats(work->cpu);
-    int64_t strips = cd_direct_strips(plan), windows = cd_direct_windows(work->sum, plan);
-    int64_t boxes = cd_places_volume(plan->pieces);
-    cd_range tasks =
-        cd_piece(strips * (work->sum->gradient ? windows * plan->shares : boxes), workers, worker);
-    for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        step at;
-        if (work->sum->gradient) {
-            set_strip(&at, plan, task % strips);
-            set_window(&at, work, task / strips % windows);
-            gradient_block(work, &at, &own, task / strips / windows);
-        } else {
-            set_strip(&at, plan, task / boxes);
-            set_pixels(&at, work, task % boxes);
-            sum_block(work, &at, &own, task > tasks.begin && task % boxes > 0);
-        }
+    int64_t each = work->sum->gradient ? cd_direct_windows(work->sum, plan) * plan->shares
+                                       : cd_places_volume(plan->pieces);
+    cd_range tasks = cd_piece(cd_direct_strips(plan) * each, workers, worker);
+    bool packed = false;
+    for (step at = first_step(work, tasks.begin); at.task < tasks.end;) {
+        step next = step_after(work, at);
+        cd_wishes_clear(&own.wishes);
+        if (next.task < tasks.end && KNOB("WISH", 3))
+            wish_for(work, &at, &next, &own.wishes);
+        if (work->sum->gradient)
+            gradient_step(work, &at, &own);
+        else
+            sum_step(work, &at, &own, packed);
+        packed = same_weights(&at, &next);
+        at = next;
     }
 }
 

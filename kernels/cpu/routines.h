@@ -37,13 +37,21 @@ typedef struct {
     int64_t rows, columns, column_step;
 } cd_matrix;
 
-// Memory that will be wanted soon: `runs` runs, `step_bytes` apart.
+// `runs` runs of memory, `step_bytes` apart.
 typedef struct {
     const char *data;
     int64_t runs, run_bytes, step_bytes;
-} cd_ahead;
+} cd_runs;
 
-enum { CD_AHEADS = 2 };
+enum { CD_WISHES = 512 };
+
+// What the next step will read. A product fetches it into the cache bit by bit, so that main memory
+// works while the multipliers do.
+typedef struct {
+    int64_t count, bytes;
+    int64_t next, done_bytes; // within the first run of the next wish
+    cd_runs wish[CD_WISHES];
+} cd_wishes;
 
 // C = A B. A(i, k) is a[a_row[i] + a_step[k]], so a convolution needs no unfolded copy of its
 // input. B comes in panels of cd_panel_width columns, each padded to whole vectors.
@@ -59,7 +67,9 @@ typedef struct {
     cd_sink sink;
     const int64_t *sink_row; // or NULL, for rows `sink_step` apart
     int64_t sink_step;
-    cd_ahead ahead[CD_AHEADS]; // fetched into the cache meanwhile
+    bool cold_sink;    // its rows are fetched just before they are written
+    cd_wishes *wishes; // of which so much is fetched meanwhile
+    int64_t wished_bytes;
 } cd_product;
 
 // One Winograd tile: `length` pixels an axis on one side, and `points` on the other, row-major and

@@ -85,8 +85,32 @@ static cd_tile window_tile(const job *work, const int64_t tap_step[CD_PLACES], i
     return tile;
 }
 
-static cd_ahead floats_ahead(const float *data, int64_t floats) {
-    return (cd_ahead){.data = (const char *)data, .runs = 1, .run_bytes = 4 * floats};
+// Wishes for the pixels of some tiles, but for those that the tile before has on the last axis.
+static void wish_tiles(const job *work, cd_wishes *wishes, cd_source from, cd_range tiles,
+                       bool input, int64_t channel, int64_t channels) {
+    cd_tile tile, next;
+    for (int64_t index = tiles.begin; from.data && index < tiles.end;) {
+        int64_t across = work->plan->tiles[CD_W];
+        int64_t last = work->sum->dilation[CD_W] > 1
+                           ? index
+                           : cd_min(tiles.end, (index / across + 1) * across) - 1;
+        bool any = find_tile(work, index, input, channel, channels, &tile);
+        any &= find_tile(work, last, input, channel, channels, &next);
+        int64_t count[CD_PLACES] = {1}, step[CD_PLACES] = {0}, origin = tile.origin;
+        for (int i = 0; i < CD_SPATIAL; i++) {
+            count[CD_D + i] = next.end[i] - tile.begin[i];
+            step[CD_D + i] = tile.pixel_step[i];
+            origin += tile.begin[i] * tile.pixel_step[i];
+        }
+        count[CD_W] += (next.origin - tile.origin) / step[CD_W];
+        if (any)
+            cd_wishes_add(wishes, from, origin, count, step, channels);
+        index = last + 1;
+    }
+}
+
+static cd_range block_at(const job *work, int64_t first, cd_range mine) {
+    return (cd_range){first, cd_min(first + work->plan->tile_block, mine.end)};
 }
 
 // ---- The sum: for each strip of outputs, its weights are transformed and then all tiles run.
@@ -131,9 +155,6 @@ static void multiply_points(const job *work, cd_product *product, float *own) {
         product->a = own + layout->in_origin + point * layout->inputs;
         product->b = work->memory->workspace + point * layout->weights_step;
         product->sink.data = own + point * layout->outputs;
-        product->ahead[0] = floats_ahead(work->memory->workspace +
-                                             (point + 1) % layout->points * layout->weights_step,
-                                         layout->weights_step);
         work->cpu->routines->multiply(product);
     }
 }
@@ -146,6 +167,7 @@ static void sum_tiles(const void *given, int worker, int workers) {
     int64_t tile_list[CD_WINOGRAD_LIST], channel_list[CD_WINOGRAD_LIST];
     list_multiples(tile_list, work->plan->tile_block, work->layout.tile_step);
     list_multiples(channel_list, sum->in.channels, 1);
+    cd_wishes wishes;
     cd_product product = {
         .columns = cd_round_up(work->outputs, routines->lanes),
         .depth = sum->in.channels,
@@ -154,14 +176,24 @@ static void sum_tiles(const void *given, int worker, int workers) {
         .b_step = strip_width(work),
         .b_panel_step = strip_width(work) * sum->in.channels,
         .sink_row = tile_list,
+        .wishes = &wishes,
     };
     int64_t output = work->group * sum->out.channels + work->output;
     cd_sink result = cd_sink_at(work->memory->result, 0, output);
     cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), workers, worker);
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
-        cd_range tiles = {first, cd_min(first + work->plan->tile_block, mine.end)};
+        cd_range tiles = block_at(work, first, mine);
         load_tiles(work, own, tiles, true, work->group * sum->in.channels, sum->in.channels);
         product.rows = tiles.end - first;
+        cd_wishes_clear(&wishes);
+        if (KNOB("WISH", 3) & 1)
+            wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), true,
+                       work->group * sum->in.channels, sum->in.channels);
+        wish_tiles(work, &wishes, result.gate, tiles, false, output, work->outputs);
+        if (KNOB("WISH", 3) & 2)
+            wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, false, output,
+                       work->outputs);
+        product.wished_bytes = wishes.bytes / work->layout.points;
         multiply_points(work, &product, own);
         for (int64_t i = 0; i < product.rows; i++) {
             cd_tile tile;
@@ -184,6 +216,7 @@ static void sum_gradient(const job *work, const gradient_task *task, float *own,
     int64_t tile_list[CD_WINOGRAD_LIST], output_list[CD_WINOGRAD_LIST];
     list_multiples(tile_list, work->plan->tile_block, layout->tile_step);
     list_multiples(output_list, task->outputs, 1);
+    cd_wishes wishes;
     cd_product product = {
         .rows = task->outputs,
         .columns = cd_round_up(task->inputs, routines->lanes),
@@ -193,22 +226,28 @@ static void sum_gradient(const job *work, const gradient_task *task, float *own,
         .b_panel_step = cd_panel_width(task->inputs, routines->lanes, routines->panel_vectors),
         .partial_step = layout->inputs,
         .sink_step = layout->inputs,
+        .wishes = &wishes,
     };
     cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), work->plan->shares, task->share);
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
-        cd_range tiles = {first, cd_min(first + work->plan->tile_block, mine.end)};
-        load_tiles(work, own, tiles, true, task->group * sum->in.channels + task->input,
-                   task->inputs);
-        load_tiles(work, own, tiles, false, task->group * sum->out.channels + task->output,
-                   task->outputs);
-        product.depth = tiles.end - first;
+        cd_range tiles = block_at(work, first, mine);
+        int64_t input = task->group * sum->in.channels + task->input;
+        int64_t output = task->group * sum->out.channels + task->output;
+        load_tiles(work, own, tiles, true, input, task->inputs);
+        load_tiles(work, own, tiles, false, output, task->outputs);
+        tiles = block_at(work, tiles.end, mine);
+        cd_wishes_clear(&wishes);
+        if (KNOB("WISH", 3)) {
+            wish_tiles(work, &wishes, work->memory->in, tiles, true, input, task->inputs);
+            wish_tiles(work, &wishes, work->memory->other, tiles, false, output, task->outputs);
+        }
+        product.wished_bytes = wishes.bytes / layout->points;
+        product.depth = tiles.begin - first;
         for (int64_t point = 0; point < layout->points; point++) {
             product.a = own + layout->out_origin + point * layout->outputs;
             product.b = own + point * layout->inputs;
             product.sink.data = sums + point * layout->weights_step;
             product.partial = first == mine.begin ? NULL : product.sink.data;
-            product.ahead[0] = floats_ahead(
-                sums + (point + 1) % layout->points * layout->weights_step, layout->weights_step);
             routines->multiply(&product);
         }
     }

@@ -4,12 +4,6 @@
 #define SHARED_BYTES (5 * CD_MIB) // for transformed weights
 #define OWN_BYTES (6 * CD_MIB)    // for all workers together, where their scratch is too small
 
-#include <stdlib.h>
-static int64_t knob(const char *name, int64_t value) {
-    const char *t = getenv(name);
-    return t ? atol(t) : value;
-}
-
 cd_winograd_layout cd_winograd_lay_out(const cd_cpu *cpu, const cd_correlation *sum,
                                        const cd_winograd *plan) {
     const cd_routines *routines = cpu->routines;
@@ -70,7 +64,7 @@ static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t works
 
     // Enough tiles to pay for reading the weights, and if that allows, few enough to stay in L2.
     int64_t tiles = cd_places_volume(plan->tiles), mine = cd_ceil_divide(tiles, plan->workers);
-    int64_t most = cd_min(cd_max(knob("WL2", 110000) / layout.tile_step, knob("WT", 18)), 48);
+    int64_t most = cd_min(cd_max(110000 / layout.tile_step, 18), 48);
     most = cd_min(most, own_limit(cpu, plan, workspace_bytes) / layout.tile_step);
     if (most < CD_PRODUCT_ROWS || 4 * plan->shared_floats > workspace_bytes)
         return false;
@@ -95,8 +89,8 @@ static bool plan_gradient(const cd_cpu *cpu, const cd_correlation *sum, int64_t 
                           cd_winograd *plan) {
     int64_t lanes = cpu->routines->lanes, inputs = sum->in.channels, outputs = sum->out.channels;
     int64_t tiles = cd_places_volume(plan->tiles), blocks = 0;
-    plan->input_block = cd_min(inputs, cd_even_block(inputs, knob("GC", 128), lanes));
-    plan->output_block = cd_min(outputs, cd_even_block(outputs, knob("GF", 128), lanes));
+    plan->input_block = cd_min(inputs, cd_even_block(inputs, 128, lanes));
+    plan->output_block = cd_min(outputs, cd_even_block(outputs, 128, lanes));
     cd_winograd_layout layout;
     for (;;) {
         layout = cd_winograd_lay_out(cpu, sum, plan);
@@ -106,7 +100,8 @@ static bool plan_gradient(const cd_cpu *cpu, const cd_correlation *sum, int64_t 
                                         workspace_bytes / 2);
         plan->shared_floats = cd_round_up((plan->shares - 1) * cd_correlation_weights(sum), 64);
         int64_t mine = cd_ceil_divide(tiles, plan->shares);
-        plan->tile_block = cd_even_block(mine, knob("GT", 32), 1);
+        plan->tile_block =
+            cd_even_block(mine, cd_min(cd_max(400000 / layout.tile_step, 20), 48), 1);
         plan->own_floats =
             plan->tile_block * layout.tile_step + layout.points * layout.weights_step;
         if (plan->own_floats <= own_limit(cpu, plan, workspace_bytes))
@@ -169,8 +164,8 @@ bool cd_winograd_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t work
             trial.points[i] = sum->size[CD_D + i] == 1 ? 1 : 4 + digits % 3 * 2;
             repeated |= trial.points[i] == 1 && digits % 3 != 0;
         }
-        if (knob("WP", 0) &&
-            knob("WP", 0) != trial.points[0] * 100 + trial.points[1] * 10 + trial.points[2])
+        if (KNOB("WP", 0) &&
+            KNOB("WP", 0) != trial.points[0] * 100 + trial.points[1] * 10 + trial.points[2])
             continue;
         // Rounding errors grow with the number of points.
         if (repeated || trial.points[0] * trial.points[1] * trial.points[2] > CD_MOST_POINTS ||

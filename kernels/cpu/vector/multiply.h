@@ -11,7 +11,38 @@ typedef struct {
     int64_t sink[CD_PRODUCT_ROWS], partial[CD_PRODUCT_ROWS];
     const float *b;
     int64_t column, columns;
+    int64_t helping_bytes;
 } block_place;
+
+enum { HELPING_DEPTH = 64 }; // steps of depth from one helping of wishes to the next
+
+INLINE void grant_wishes(cd_wishes *wishes, int64_t bytes) {
+    while (bytes > 0 && wishes->next < wishes->count) {
+        cd_runs *wish = &wishes->wish[wishes->next];
+        int64_t at = wishes->done_bytes, end = cd_min(at + bytes, wish->run_bytes);
+        for (; at < end; at += CD_LINE_BYTES)
+            __builtin_prefetch(wish->data + at, 0, 2);
+        bytes -= at - wishes->done_bytes;
+        wishes->done_bytes = at;
+        if (at >= wish->run_bytes) {
+            wishes->done_bytes = 0;
+            wish->data += wish->step_bytes;
+            wishes->next += --wish->runs == 0;
+        }
+    }
+}
+
+INLINE void fetch_sink(const cd_sink *sink, const block_place *place, int rows, int vectors) {
+    int64_t bytes = cd_type_bytes(sink->type);
+    UNROLL for (int r = 0; r < rows; r++) {
+        int64_t at = (place->sink[r] + place->column) * bytes;
+        UNROLL for (int64_t j = 0; j < (int64_t)vectors * LANES; j += CD_MOST_LANES) {
+            __builtin_prefetch((const char *)sink->data + at + j * bytes, 1);
+            if (sink->gate.data)
+                __builtin_prefetch((const char *)sink->gate.data + at + j * bytes);
+        }
+    }
+}
 
 #define EACH_SUM(rows, vectors)                                                                    \
     UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int64_t v = 0; v < (vectors); v++)
@@ -30,8 +61,9 @@ INLINE void put_sums(const cd_product *product, const block_place *place, sums s
     const cd_sink *sink = &product->sink;
     int64_t column = place->column;
     if (product->partial)
-        EACH_SUM(rows, vectors)
-    sum[r][v] += load(product->partial + place->partial[r] + column + v * LANES);
+        EACH_SUM(rows, vectors) {
+            sum[r][v] += load(product->partial + place->partial[r] + column + v * LANES);
+        }
     if (place->columns != (int64_t)vectors * LANES || sink->type != CD_F32 ||
         sink->gate.type != CD_F32) {
         sums spilled;
@@ -45,8 +77,9 @@ INLINE void put_sums(const cd_product *product, const block_place *place, sums s
         EACH_SUM(rows, vectors) sum[r][v] = at_least(sum[r][v], splat(0));
     const float *gate = sink->gate.data;
     if (gate)
-        EACH_SUM(rows, vectors)
-    sum[r][v] = where_positive(load(gate + place->sink[r] + column + v * LANES), sum[r][v]);
+        EACH_SUM(rows, vectors) {
+            sum[r][v] = where_positive(load(gate + place->sink[r] + column + v * LANES), sum[r][v]);
+        }
     float *to[CD_PRODUCT_ROWS];
     UNROLL for (int r = 0; r < rows; r++) to[r] = (float *)sink->data + place->sink[r] + column;
     EACH_SUM(rows, vectors) store(to[r] + v * LANES, sum[r][v]);
@@ -54,19 +87,31 @@ INLINE void put_sums(const cd_product *product, const block_place *place, sums s
 
 INLINE void multiply_block(const cd_product *product, const block_place *place, int rows,
                            int vectors, bool lanewise) {
+    if (product->cold_sink)
+        fetch_sink(&product->sink, place, rows, vectors);
     sums sum;
-    EACH_SUM(rows, vectors) sum[r][v] = splat(0);
+    EACH_SUM(rows, vectors) {
+        sum[r][v] = splat(0);
+    }
     const float *a[CD_PRODUCT_ROWS], *b = place->b;
     UNROLL for (int r = 0; r < rows; r++) a[r] = place->a[r] + (lanewise ? place->column : 0);
-    const int64_t *step = product->a_step, *end = step + product->depth, b_step = product->b_step;
+    const int64_t *step = product->a_step, b_step = product->b_step;
+    int64_t left = product->depth;
     do {
-        vector right[PANEL_VECTORS];
-        UNROLL for (int64_t v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
-        int64_t at = *step;
-        EACH_SUM(rows, vectors)
-        sum[r][v] += (lanewise ? load(a[r] + at + v * LANES) : splat(a[r][at])) * right[v];
-        b += b_step;
-    } while (++step != end);
+        if (place->helping_bytes)
+            grant_wishes(product->wishes, place->helping_bytes);
+        const int64_t *end = step + cd_min(left, HELPING_DEPTH);
+        do {
+            vector right[PANEL_VECTORS];
+            UNROLL for (int64_t v = 0; v < vectors; v++) right[v] = load(b + v * LANES);
+            int64_t at = *step;
+            EACH_SUM(rows, vectors) {
+                sum[r][v] += (lanewise ? load(a[r] + at + v * LANES) : splat(a[r][at])) * right[v];
+            }
+            b += b_step;
+        } while (++step != end);
+    } while ((left -= HELPING_DEPTH) > 0);
+
     put_sums(product, place, sum, rows, vectors);
 }
 
@@ -98,43 +143,15 @@ static __attribute__((noinline)) void multiply_some(const cd_product *product,
         multiply_rows(product, place, 2, false);
 }
 
-// Fetches a cd_ahead in equal helpings.
-typedef struct {
-    cd_ahead left;
-    int64_t done_bytes, helping_bytes;
-} fetcher;
-
-INLINE fetcher fetcher_start(const cd_ahead *ahead, int64_t helpings) {
-    fetcher fetch = {.left = *ahead};
-    if (ahead->runs)
-        fetch.helping_bytes = ahead->runs * ahead->run_bytes / helpings + 1;
-    return fetch;
-}
-
-INLINE void fetch_some(fetcher *fetch) {
-    for (int64_t wanted = fetch->helping_bytes; wanted > 0 && fetch->left.runs > 0;) {
-        int64_t at = fetch->done_bytes, end = cd_min(at + wanted, fetch->left.run_bytes);
-        for (; at < end; at += CD_LINE_BYTES)
-            __builtin_prefetch(fetch->left.data + at, 0, 2);
-        wanted -= at - fetch->done_bytes;
-        fetch->done_bytes = at;
-        if (at >= fetch->left.run_bytes) {
-            fetch->done_bytes = 0;
-            fetch->left.data += fetch->left.step_bytes;
-            fetch->left.runs--;
-        }
-    }
-}
-
 static void multiply(const cd_product *product) {
     int64_t width = cd_panel_width(product->columns, LANES, PANEL_VECTORS);
     int64_t blocks = cd_ceil_divide(product->rows, CD_PRODUCT_ROWS) *
                      cd_ceil_divide(product->columns, (int64_t)PANEL_VECTORS * LANES);
-    fetcher fetch[CD_AHEADS];
-    for (int i = 0; i < CD_AHEADS; i++)
-        fetch[i] = fetcher_start(&product->ahead[i], blocks);
+    block_place place = {0};
+    if (product->wished_bytes)
+        place.helping_bytes =
+            product->wished_bytes / (blocks * cd_ceil_divide(product->depth, HELPING_DEPTH)) + 1;
     for (int64_t first = 0; first < product->rows; first += CD_PRODUCT_ROWS) {
-        block_place place;
         UNROLL for (int r = 0; r < CD_PRODUCT_ROWS; r++) {
             int64_t row = cd_min(first + r, product->rows - 1);
             place.a[r] = product->a + product->a_row[row];
@@ -144,7 +161,7 @@ static void multiply(const cd_product *product) {
         place.b = product->b;
         for (place.column = 0; place.column < product->columns; place.column += width) {
             place.columns = cd_min(width, product->columns - place.column);
-            UNROLL for (int i = 0; i < CD_AHEADS; i++) fetch_some(&fetch[i]);
+
             multiply_some(product, &place, product->rows - first);
             place.b += product->b_panel_step;
         }
