@@ -103,7 +103,7 @@ static const char *const layer_patterns[] = {
     "avg_pool: {kernel: %k, stride: %s, padding: %p, ceil: %b, count_padding: %b,",
     "global_avg_pool: {",
     "global_max_pool: {",
-    "batch_norm: {affine: %b,",
+    "batch_norm: {affine: %b, eps: 0.01,",
     "instance_norm: {eps: 0.01,",
     "group_norm: {groups: %g, eps: 0.01,",
     "relu: {",
