@@ -85,25 +85,27 @@ cd_status cd_step_build(cd_pool *pool, const cd_network *network, const cd_step_
     memcpy(input.extent, options->input, sizeof input.extent);
     if (cd_shape_check(&input, "input") != CD_OK)
         return CD_FAIL(CD_BAD_INPUT, "the network: %s", cd_error_message());
-    cd_lowering lowering = {.pool = pool,
-                            .graph = cd_graph_create(pool, options->precision),
-                            .network = network,
-                            .options = options,
-                            .training = options->purpose == CD_PURPOSE_TRAIN,
-                            .tensors = CD_NEW(pool, cd_tensor, network->layer_count + 1) + 1};
-    CD_TRY(lower_layers(&lowering));
-    CD_TRY(options->purpose == CD_PURPOSE_PREDICT ? lower_prediction(&lowering)
-                                                  : lower_losses(&lowering));
-    if (lowering.training)
-        CD_TRY(lower_update(&lowering));
+    cd_step_options *kept = CD_NEW(pool, cd_step_options, 1);
+    *kept = *options;
+    cd_lowering *lowering = CD_NEW(pool, cd_lowering, 1);
+    *lowering = (cd_lowering){.pool = pool,
+                              .graph = cd_graph_create(pool, options->precision),
+                              .network = network,
+                              .options = kept,
+                              .training = options->purpose == CD_PURPOSE_TRAIN,
+                              .tensors = CD_NEW(pool, cd_tensor, network->layer_count + 1) + 1};
+    CD_TRY(lower_layers(lowering));
+    CD_TRY(options->purpose == CD_PURPOSE_PREDICT ? lower_prediction(lowering)
+                                                  : lower_losses(lowering));
+    if (lowering->training)
+        CD_TRY(lower_update(lowering));
 
-    cd_tensor output = lowering.tensors[network->output];
-    *step = (cd_step){.graph = lowering.graph,
+    cd_tensor output = lowering->tensors[network->output];
+    *step = (cd_step){.graph = lowering->graph,
                       .flat = output.flat,
-                      .target = lowering.target,
-                      .ratio_count = lowering.ratio_count,
-                      .ratios = lowering.ratios};
-    cd_shape shape = cd_value_shape(lowering.graph, output.value);
+                      .target = lowering->target,
+                      .lowering = lowering};
+    cd_shape shape = cd_value_shape(lowering->graph, output.value);
     memcpy(step->output, shape.extent, sizeof step->output);
     return CD_OK;
 }

@@ -36,11 +36,10 @@ typedef struct {
 // class) and "psnr", where they apply.
 typedef struct {
     cd_graph *graph;
-    int64_t output[CD_AXES]; // one sample of the network's output, before any argmax
-    bool flat;               // the output is [n, c]
-    cd_target target;        // with `argmax`, the class numbers that are predicted
-    int ratio_count;         // for model/tally.h
-    const struct cd_ratio *ratios;
+    int64_t output[CD_AXES];     // one sample of the network's output, before any argmax
+    bool flat;                   // the output is [n, c]
+    cd_target target;            // with `argmax`, the class numbers that are predicted
+    const cd_lowering *lowering; // how it was made, for the rest of this folder
 } cd_step;
 
 // The graph's first layers are the network's, in order. A network of no layers, whose output and

@@ -11,14 +11,14 @@ typedef struct cd_tallied_ratio {
 void cd_tally_add(cd_pool *pool, cd_tally *tally, const cd_step *step, cd_result_reader read,
                   const void *context) {
     if (!tally->ratios) {
-        tally->ratio_count = step->ratio_count;
-        tally->ratios = CD_NEW(pool, tallied_ratio, step->ratio_count);
+        tally->ratio_count = step->lowering->ratio_count;
+        tally->ratios = CD_NEW(pool, tallied_ratio, step->lowering->ratio_count);
     }
     // A sample of one pixel has fewer metrics than an image has.
-    tally->ratio_count = (int)cd_min(tally->ratio_count, step->ratio_count);
+    tally->ratio_count = (int)cd_min(tally->ratio_count, step->lowering->ratio_count);
     for (int i = 0; i < tally->ratio_count; i++) {
         tallied_ratio *kept = &tally->ratios[i];
-        kept->ratio = step->ratios[i];
+        kept->ratio = step->lowering->ratios[i];
         for (int top = 0; top < 2; top++) {
             char name[CD_RATIO_NAME_BYTES];
             cd_ratio_result_name(i, top, name);

@@ -82,6 +82,8 @@ const cd_result *cd_graph_result_at(const cd_graph *graph, int result);
 cd_shape cd_value_shape(const cd_graph *graph, cd_value value);
 int64_t cd_shape_pixels(const cd_shape *shape);
 int64_t cd_shape_volume(const cd_shape *shape);
+bool cd_shape_equal(const cd_shape *a, const cd_shape *b);
+int64_t cd_shape_pixels(const cd_shape *shape);
 
 // ---- What goes in and comes out.
 

@@ -9,7 +9,7 @@ cd_value cd_flatten(cd_graph *graph, cd_value x) {
     cd_shape shape = cd_value_shape(graph, x);
     cd_shuffle whole = {.to_space = false};
     memcpy(whole.block, &shape.extent[CD_D], sizeof whole.block);
-    return cd_shape_pixels(&shape) == 1 ? x : cd_shuffle_pixels(graph, x, &whole);
+    return cd_shuffle_pixels(graph, x, &whole);
 }
 
 cd_status cd_shuffle_apply(cd_graph *graph, cd_value x, const cd_shuffle *shuffle, cd_value *y) {
@@ -29,7 +29,7 @@ cd_status cd_shuffle_apply(cd_graph *graph, cd_value x, const cd_shuffle *shuffl
             shuffle->to_space ? shape.extent[CD_C] / block : shape.extent[CD_C] * block;
     }
     CD_TRY(cd_shape_check(&shape, "result"));
-    *y = shape.extent[CD_C] == channels ? x : cd_shuffle_pixels(graph, x, shuffle);
+    *y = cd_shuffle_pixels(graph, x, shuffle);
     return CD_OK;
 }
 
