@@ -1,9 +1,11 @@
 // NIfTI-1 and NIfTI-2. The library reads and converts headers; the voxels follow them plainly, with
 // x fastest, so that depth, height and width are z, y and x.
-#include <math.h>
-#include <nifti2_io.h>
+#include <stdlib.h>
 
 #include "engine/io/formats/stream.h"
+
+#ifdef CD_NIFTI_SONAME
+#include <nifti2_io.h>
 
 static cd_library library = {.soname = CD_NIFTI_SONAME};
 #define NIFTI(function) CD_CALL(library, function)
@@ -142,6 +144,26 @@ static cd_status create_nifti(cd_writing *writing, const char *path) {
     NIFTI(nifti_image_free)(from);
     return status;
 }
+
+#else
+
+static cd_status refuse(const char *path) {
+    return CD_FAIL(CD_BAD_INPUT,
+                   "%s: convdist was built without NIfTI; install nifticlib "
+                   "(libnifti2-dev), and build it again",
+                   path);
+}
+
+static cd_status open_nifti(cd_reader *reader) {
+    return refuse(reader->address.path);
+}
+
+static cd_status create_nifti(cd_writing *writing, const char *path) {
+    (void)path;
+    return refuse(writing->name);
+}
+
+#endif
 
 #define NIFTI_FORMAT                                                                               \
     .name = "NIfTI", .library_bytes = 512 * CD_KIB, .open = open_nifti,                            \

@@ -1,0 +1,11 @@
+add_library(cd_test_sets STATIC sets.c)
+target_link_libraries(cd_test_sets PUBLIC cd_io cd_support)
+
+foreach(name axes hdf5 sampler results window)
+  cd_test(${name} USES cd_test_sets)
+endforeach()
+cd_test(formats USES cd_test_sets ${PNG_LIBRARY} ${TIFF_LIBRARY})
+if(NIFTI_LIBRARY)
+  target_link_libraries(test_io_formats PRIVATE ${NIFTI_LIBRARY})
+endif()
+cd_test(pack USES cd_test_sets cd_launch)
