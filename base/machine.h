@@ -10,6 +10,7 @@ enum { CD_MESSAGES = 8 };
 typedef struct cd_machine cd_machine;
 struct cd_machine {
     int ranks, ranks_per_node, threads;
+    cd_precision precision; // of the job: it decides which libraries are loaded
     bool host_memory; // the device's memory is the host's
 
     // Rates, for one rank.

@@ -7,8 +7,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/random.h"
 #include "kernels/devices.h"
 
@@ -19,12 +19,6 @@ typedef struct {
     cd_machine machine;
     cd_type type;
 } subject;
-
-static double now_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static cd_status make_operand(cd_device *device, cd_type type, const int64_t extent[CD_AXES],
                               cd_view *view) {
@@ -43,11 +37,11 @@ static cd_status time_pass(const subject *on, cd_call *call) {
     CD_TRY(on->device->allocate(on->device, CD_MEMORY_DEVICE, call->workspace_bytes,
                                 &call->workspace));
     setenv("SHOW", "1", 1);
-    double best = INFINITY, start = now_seconds();
-    for (int runs = 0; runs < 3 || now_seconds() < start + 0.06; runs++) {
-        double before = now_seconds();
+    double best = INFINITY, start = cd_clock_seconds();
+    for (int runs = 0; runs < 3 || cd_clock_seconds() < start + 0.06; runs++) {
+        double before = cd_clock_seconds();
         CD_TRY(on->device->run(on->device, CD_QUEUE_COMPUTE, call));
-        best = fmin(best, now_seconds() - before);
+        best = fmin(best, cd_clock_seconds() - before);
     }
     printf(" | %8.3f %5.2f %5.0f %4.1f", best * 1e3,
            on->machine.conv_seconds(&on->machine, &shape) / best,
@@ -124,7 +118,8 @@ static cd_status run(int count, char **arguments) {
     subject on = {.machine = {.ranks = 1, .ranks_per_node = 1, .threads = (int)threads},
                   .type = strcmp(arguments[2], "bf16") == 0 ? CD_BF16 : CD_F32};
     cd_cpu_describe(&on.machine);
-    CD_TRY(cd_cpu_open(&(cd_device_options){.threads = (int)threads}, &on.device));
+    CD_TRY(cd_cpu_open(&(cd_device_options){.threads = (int)threads, .bound_kernels = 1000},
+                       &on.device));
     cd_status status = time_layers(&on, arguments + 3);
     on.device->close(on.device);
     return status;

@@ -25,7 +25,7 @@ typedef struct {
 // The card that cd_cuda_open would give this rank, or the same failure.
 cd_status cd_cuda_probe(int node_rank, cd_gpu *gpu);
 
-// These complete a machine whose `ranks`, `ranks_per_node` and `threads` are set.
+// These complete a machine whose `ranks`, `ranks_per_node`, `threads` and `precision` are set.
 void cd_cpu_describe(cd_machine *machine);
 void cd_cuda_describe(cd_machine *machine);
 void cd_strict_describe(cd_machine *machine); // a GPU's rates, with no context and tiny workspaces

@@ -1,7 +1,9 @@
 // Turns a pass of a convolution into correlations, and gives each to the method predicted fastest.
 #include "kernels/cpu/direct.h"
+#include "kernels/cpu/library.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/reference/reference.h"
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -51,19 +53,51 @@ static int64_t phases_of(const cd_conv_shape *shape) {
     return shape->pass == CD_PASS_DATA ? cd_correlation_phases(shape) : 1;
 }
 
-cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *given) {
+// A few phases stand for the rest.
+static cd_conv_cost own_cost(const cd_cpu *cpu, const cd_conv_shape *shape) {
     cd_conv_cost cost = {0};
-    if (is_empty(given))
-        return cost;
-    // A few phases stand for the rest.
-    cd_conv_shape shape = cd_correlation_simplify(given);
-    int64_t phases = phases_of(&shape), tried = cd_min(phases, 8);
+    int64_t phases = phases_of(shape), tried = cd_min(phases, 8);
     for (int64_t i = 0; i < tried; i++) {
-        cd_conv_cost one = choose_method(cpu, &shape, i * phases / tried, INT64_MAX).cost;
+        cd_conv_cost one = choose_method(cpu, shape, i * phases / tried, INT64_MAX).cost;
         cost.workspace_bytes = cd_max(cost.workspace_bytes, one.workspace_bytes);
         cost.cycles += one.cycles * (double)phases / (double)tried;
     }
     return cost;
+}
+
+cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *given) {
+    if (is_empty(given))
+        return (cd_conv_cost){0};
+    cd_conv_shape shape = cd_correlation_simplify(given);
+    cd_conv_cost own = own_cost(cpu, &shape), library = cd_library_cost(cpu, &shape);
+    if (own.cycles <= library.cycles)
+        return own;
+    library.workspace_bytes = cd_max(library.workspace_bytes, own.workspace_bytes);
+    return library;
+}
+
+// False for the calls that only the reference kernel takes: they hold no work to speak of.
+static bool find_shape(const cd_call *call, cd_conv_shape *shape) {
+    const cd_box *x = &call->operand[CD_CONV_X].box, *y = &call->operand[CD_CONV_Y].box;
+    *shape = cd_conv_shape_of(&call->kernel->conv, call->operand);
+    if (is_empty(shape) || x->begin[CD_N] != y->begin[CD_N] || x->end[CD_N] != y->end[CD_N])
+        return false;
+    *shape = cd_correlation_simplify(shape);
+    return true;
+}
+
+static cd_status find_in_library(cd_cpu *cpu, const cd_conv_shape *shape, const cd_call *call,
+                                 const cd_onednn_conv **conv) {
+    double cycles = cd_library_cost(cpu, shape).cycles;
+    if (isinf(cycles) || own_cost(cpu, shape).cycles <= cycles)
+        return CD_OK;
+    return cd_library_bind(cpu, shape, call->workspace_bytes, conv);
+}
+
+cd_status cd_cpu_conv_bind(cd_cpu *cpu, const cd_call *call) {
+    cd_conv_shape shape;
+    const cd_onednn_conv *conv = NULL;
+    return find_shape(call, &shape) ? find_in_library(cpu, &shape, call, &conv) : CD_OK;
 }
 
 static cd_source source_of(const cd_view *view) {
@@ -98,14 +132,14 @@ static void zero_phase(const cd_cpu *cpu, const cd_correlation *sum, const cd_si
     cd_cpu_fill(cpu, &view, 0);
 }
 
-void cd_cpu_conv(const cd_cpu *cpu, const cd_call *call) {
-    cd_conv_shape shape = cd_conv_shape_of(&call->kernel->conv, call->operand);
-    const cd_box *x = &call->operand[CD_CONV_X].box, *y = &call->operand[CD_CONV_Y].box;
-    if (is_empty(&shape) || x->begin[CD_N] != y->begin[CD_N] || x->end[CD_N] != y->end[CD_N]) {
-        cd_reference_run(NULL, CD_QUEUE_COMPUTE, call);
-        return;
-    }
-    shape = cd_correlation_simplify(&shape);
+cd_status cd_cpu_conv(cd_cpu *cpu, const cd_call *call) {
+    cd_conv_shape shape;
+    if (!find_shape(call, &shape))
+        return cd_reference_run(&cpu->device, CD_QUEUE_COMPUTE, call);
+    const cd_onednn_conv *conv = NULL;
+    CD_TRY(find_in_library(cpu, &shape, call, &conv));
+    if (conv)
+        return cd_library_run(cpu, conv, call);
     for (int64_t phase = 0, phases = phases_of(&shape); phase < phases; phase++) {
         method chosen = choose_method(cpu, &shape, phase, INT64_MAX);
         if (chosen.cost.workspace_bytes > call->workspace_bytes)
@@ -131,4 +165,5 @@ void cd_cpu_conv(const cd_cpu *cpu, const cd_call *call) {
         else
             cd_direct_run(cpu, &chosen.sum, &chosen.direct, &memory);
     }
+    return CD_OK;
 }

@@ -38,6 +38,11 @@ void cd_cpu_copy(const cd_cpu *cpu, const cd_view *to, const cd_view *from, cd_c
     run_map(cpu, &copy_maps[combine][to->type == CD_F64 || from->type == CD_F64], to, from);
 }
 
+void cd_cpu_gate(const cd_cpu *cpu, const cd_view *to, const cd_view *gate) {
+    static const cd_map map = COMBINE_MAP(CD_OP_GATE, false);
+    run_map(cpu, &map, to, gate);
+}
+
 void cd_cpu_fill(const cd_cpu *cpu, const cd_view *to, double value) {
     float narrow = (float)value;
     cd_view number = to->type == CD_F64 ? (cd_view){.data = &value, .type = CD_F64}

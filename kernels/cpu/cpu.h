@@ -12,6 +12,8 @@ typedef struct {
     int threads;
     int64_t scratch_floats; // for each thread: what a kernel keeps in its core's cache
     float *scratch;
+    struct cd_bound_conv *bound; // oneDNN's convolutions
+    int64_t unbound_kernels;     // how many more of them the plan allows
 } cd_cpu;
 
 cd_cpu cd_cpu_outline(const cd_routines *routines, int threads);
@@ -52,10 +54,13 @@ static inline int64_t cd_odd_lines(int64_t floats) {
     return (cd_ceil_divide(floats, CD_MOST_LANES) | 1) * CD_MOST_LANES;
 }
 
-void cd_cpu_conv(const cd_cpu *cpu, const cd_call *call);
+cd_status cd_cpu_conv_bind(cd_cpu *cpu, const cd_call *call);
+cd_status cd_cpu_conv(cd_cpu *cpu, const cd_call *call);
 void cd_cpu_map(const cd_cpu *cpu, const cd_call *call);
 void cd_cpu_copy(const cd_cpu *cpu, const cd_view *to, const cd_view *from, cd_combine combine);
 void cd_cpu_fill(const cd_cpu *cpu, const cd_view *to, double value);
+
+void cd_cpu_gate(const cd_cpu *cpu, const cd_view *to, const cd_view *gate);
 
 // These decline doubles and very large windows, which the reference kernels then take.
 bool cd_cpu_max_pool(const cd_cpu *cpu, const cd_call *call);

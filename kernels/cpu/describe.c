@@ -1,5 +1,5 @@
 // What the planner may assume of a CPU. The rates are those that bench/ measures on a Zen 5 core.
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/library.h"
 #include "kernels/devices.h"
 
 #define CYCLES_PER_SECOND 3.3e9
@@ -46,7 +46,10 @@ void cd_cpu_describe(cd_machine *machine) {
     machine->network_latency_seconds = 5e-6;
     machine->process_bytes = 34 * CD_MIB + cd_cpu_scratch_bytes(&cpu) +
                              cpu.threads * (128 * CD_KIB) + (machine->ranks - 1) * (128 * CD_KIB);
-    machine->context_bytes = machine->kernel_bytes = machine->reduce_workspace_bytes = 0;
+    bool library = machine->precision == CD_PRECISION_BF16 && cd_library_helps(cpu.routines);
+    machine->process_bytes += library ? 16 * CD_MIB : 0;
+    machine->kernel_bytes = library ? 160 * CD_KIB : 0;
+    machine->context_bytes = machine->reduce_workspace_bytes = 0;
     machine->most_elements = INT64_C(1) << 40;
     machine->conv_workspace_bytes = conv_workspace_bytes;
     machine->conv_seconds = conv_seconds;

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/library.h"
 #include "kernels/devices.h"
 #include "kernels/reference/reference.h"
 
@@ -85,12 +85,15 @@ static cd_status allocate(cd_device *device, cd_memory memory, int64_t bytes, vo
     return CD_OK;
 }
 
+static cd_status bind(cd_device *device, const cd_call *call) {
+    return call->kernel->kind == CD_KERNEL_CONV ? cd_cpu_conv_bind((cd_cpu *)device, call) : CD_OK;
+}
+
 static cd_status run(cd_device *device, cd_queue queue, const cd_call *call) {
-    const cd_cpu *cpu = (const cd_cpu *)device;
+    cd_cpu *cpu = (cd_cpu *)device;
     switch (call->kernel->kind) {
     case CD_KERNEL_CONV:
-        cd_cpu_conv(cpu, call);
-        return CD_OK;
+        return cd_cpu_conv(cpu, call);
     case CD_KERNEL_MAP:
         cd_cpu_map(cpu, call);
         return CD_OK;
@@ -121,6 +124,7 @@ static cd_status fill(cd_device *device, cd_queue queue, const cd_view *to, doub
 
 static void close_device(cd_device *device) {
     cd_cpu *cpu = (cd_cpu *)device;
+    cd_library_close(cpu);
     device->release(device, CD_MEMORY_DEVICE, cpu->scratch, cd_cpu_scratch_bytes(cpu));
     free(cpu);
 }
@@ -130,8 +134,10 @@ cd_status cd_cpu_open(const cd_device_options *options, cd_device **device) {
     if (!cpu)
         return CD_FAIL(CD_FAILED, "out of memory while opening the CPU device");
     *cpu = cd_cpu_outline(cd_routines_choose(), options->threads);
+    cpu->unbound_kernels = options->bound_kernels;
     cpu->device = cd_reference_device();
     cpu->device.allocate = allocate;
+    cpu->device.bind = bind;
     cpu->device.run = run;
     cpu->device.copy = copy;
     cpu->device.fill = fill;

@@ -25,7 +25,8 @@ cd_view test_random_view(cd_type type, const cd_box *box) {
 cd_device *test_open_any_cpu(int threads) {
     static const char *const caps[] = {"avx512", "avx512", "avx2", "baseline"};
     setenv("CONVDIST_ISA", caps[test_draw(CD_COUNT(caps))], 1);
+    setenv("CONVDIST_MODULES", CD_BINARY_DIR, 1);
     cd_device *device = NULL;
-    assert_ok(cd_cpu_open(&(cd_device_options){.threads = threads}, &device));
+    assert_ok(cd_cpu_open(&(cd_device_options){.threads = threads, .bound_kernels = 1}, &device));
     return device;
 }

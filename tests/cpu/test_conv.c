@@ -94,10 +94,10 @@ static double worst_error(const problem *made) {
     return worst / largest;
 }
 
-static void check_layer(const layer *shape, int number) {
+static void check_layer(const layer *shape, cd_type type, int number) {
     for (cd_pass pass = CD_PASS_FORWARD; pass <= CD_PASS_WEIGHTS; pass++) {
         problem made;
-        make_problem(&made, shape, pass, test_draw(4) ? CD_F32 : CD_BF16, test_draw(2));
+        make_problem(&made, shape, pass, type, test_draw(2));
         int threads = (int)TEST_PICK(1, 2, 2, 3, 3, 60);
         cd_device *device = test_open_any_cpu(threads);
         run_on(&made, device, threads, test_draw(5));
@@ -147,7 +147,19 @@ static void layers_of_real_networks_agree(void **state) {
     };
     for (int i = 0; i < CD_COUNT(layers); i++)
         for (int j = 0; j < TEST_DRAWS(5); j++)
-            check_layer(&layers[i], i);
+            check_layer(&layers[i], j % 3 == 2 ? CD_BF16 : CD_F32, i);
+}
+
+// On a processor with bf16 products, these go to oneDNN.
+static void large_bf16_layers_agree(void **state) {
+    (void)state;
+    layer volume = flat_layer(2, 24, 48, 21, 3, 2);
+    volume.x[0] = 20;
+    volume.window.size[0] = volume.window.stride[0] = 2;
+    const layer layers[] = {flat_layer(5, 72, 130, 31, 1, 1), flat_layer(6, 64, 64, 40, 3, 2),
+                            flat_layer(4, 3, 64, 90, 7, 2), volume};
+    for (int i = 0; i < TEST_DRAWS(40); i++)
+        check_layer(&layers[i % CD_COUNT(layers)], CD_BF16, i);
 }
 
 static layer random_layer(void) {
@@ -173,7 +185,7 @@ static void random_layers_agree(void **state) {
     (void)state;
     for (int i = 0; i < TEST_DRAWS(500); i++) {
         layer shape = random_layer();
-        check_layer(&shape, i);
+        check_layer(&shape, test_draw(4) ? CD_F32 : CD_BF16, i);
     }
 }
 
@@ -197,6 +209,7 @@ static void results_repeat_bit_for_bit(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_of_real_networks_agree),
+        cmocka_unit_test(large_bf16_layers_agree),
         cmocka_unit_test(random_layers_agree),
         cmocka_unit_test(results_repeat_bit_for_bit),
     };
