@@ -1,8 +1,7 @@
-pkg_check_modules(SUPPORT REQUIRED IMPORTED_TARGET hdf5-serial jansson)
-
 # Folders, files and arrays.
 add_library(cd_support STATIC folder.c array.c)
-target_link_libraries(cd_support PUBLIC cd_base PkgConfig::CMOCKA PkgConfig::SUPPORT m)
+target_link_libraries(cd_support PUBLIC cd_base PkgConfig::CMOCKA PkgConfig::HDF5_SERIAL
+                                        PkgConfig::JANSSON m)
 
 add_executable(measure measure.c)
 set_target_properties(measure PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/number.h"
 
 // What lets any number of ranks start as any user, and share few cores. The caller's own values
@@ -25,12 +25,6 @@ static const char *const defaults[][2] = {
     {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
     {"OMP_WAIT_POLICY", "passive"},
 };
-
-double test_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 void test_sleep(double seconds) {
     usleep((useconds_t)(seconds * 1e6));
@@ -81,7 +75,7 @@ test_process test_start(const test_command *command) {
     test_process process = {
         .name = name,
         .ranks = (int)cd_max(command->ranks, 1),
-        .started_seconds = test_seconds(),
+        .started_seconds = cd_clock_seconds(),
         .timeout_seconds = command->timeout_seconds > 0 ? command->timeout_seconds : 120,
         .pid = fork(),
     };
@@ -115,7 +109,7 @@ static const char *printed(const test_process *process, const char *stream) {
 }
 
 static void pause_briefly(const test_process *process) {
-    if (test_seconds() - process->started_seconds > process->timeout_seconds) {
+    if (cd_clock_seconds() - process->started_seconds > process->timeout_seconds) {
         test_kill(process);
         waitpid(process->pid, NULL, 0);
         fail_msg("still running after %g s:\n%s", process->timeout_seconds,
@@ -167,7 +161,7 @@ test_outcome test_finish(const test_process *process) {
         .status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
         .out = printed(process, "out"),
         .err = printed(process, "err"),
-        .seconds = test_seconds() - process->started_seconds,
+        .seconds = cd_clock_seconds() - process->started_seconds,
     };
     outcome.json = parse(outcome.out, strlen(outcome.out));
     for (int rank = 0; rank < process->ranks; rank++) {

@@ -69,7 +69,6 @@ pid_t test_rank_pid(const test_process *process, int rank);
 // SIGKILL to the launcher and all ranks. test_finish is still to be called.
 void test_kill(const test_process *process);
 
-double test_seconds(void); // monotonic
 void test_sleep(double seconds);
 
 // Whether a program of this name is on PATH.
