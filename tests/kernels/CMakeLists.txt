@@ -1,0 +1,10 @@
+add_library(cd_trials STATIC trial.c)
+target_link_libraries(cd_trials PUBLIC cd_kernels PkgConfig::CMOCKA)
+
+cd_test(reference USES cd_trials)
+
+# kernels.table is the CPU's run of it.
+cd_test(table SOURCES conv_cases.c map_cases.c gather_cases.c USES cd_trials)
+add_test(NAME kernels.table_strict COMMAND test_kernels_table strict 10)
+add_test(NAME kernels.table_cuda COMMAND test_kernels_table cuda)
+set_tests_properties(kernels.table_cuda PROPERTIES SKIP_RETURN_CODE 77)
