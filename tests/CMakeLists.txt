@@ -26,6 +26,14 @@ function(cd_test name)
                                                     ENVIRONMENT "${CD_TEST_ENVIRONMENT}")
 endfunction()
 
+# cd_script_test(NAME SCRIPT argument...): a script of the current folder, left out of the run under
+# the sanitizers.
+function(cd_script_test name script)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS unsanitized
+                                          ENVIRONMENT "${CD_TEST_ENVIRONMENT}")
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)

@@ -1,2 +1,6 @@
-add_test(NAME launch.arrows COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/arrows.sh ${PROJECT_SOURCE_DIR})
-set_tests_properties(launch.arrows PROPERTIES LABELS unsanitized)
+cd_script_test(launch.arrows arrows.sh ${PROJECT_SOURCE_DIR})
+
+cd_test(job USES cd_launch cd_support)
+cd_test(layers USES cd_launch cd_support)
+cd_test(arguments USES cd_launch cd_support)
+cd_test(views USES cd_launch cd_support)
