@@ -1,8 +1,7 @@
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_search_module(HDF5_SERIAL REQUIRED IMPORTED_TARGET GLOBAL hdf5-serial hdf5)
 
-cd_component(launch USES cd_engine PkgConfig::YAML PkgConfig::JANSSON PkgConfig::HDF5_SERIAL)
+cd_component(launch USES cd_engine PkgConfig::YAML PkgConfig::JANSSON)
 target_compile_definitions(cd_launch PRIVATE CD_VERSION="${PROJECT_VERSION}")
 
 add_executable(convdist main.c)

@@ -129,10 +129,10 @@ static void put_memory(FILE *page, cd_pool *pool, const cd_request *request, con
                           {.name = "planned peak", .dashed = true},
                           {.name = "measured", .dashed = true}};
     double seconds = 0;
-    for (int i = 0; i < cd_graph_layer_count(request->work[0].graph); i++) {
-        double bytes = (double)(plan->allowance_bytes + plan->layers[i].live_bytes);
+    for (int i = 0; i < plan->moment_count; i++) {
+        double bytes = (double)(plan->allowance_bytes + plan->moments[i].live_bytes);
         add_point(pool, &series[0], seconds, bytes);
-        seconds += plan->layers[i].seconds;
+        seconds += plan->moments[i].seconds;
         add_point(pool, &series[0], seconds, bytes);
     }
     // A limit far above would flatten the rest.
