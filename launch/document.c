@@ -67,8 +67,7 @@ static cd_node place_at(const reader *r, size_t line_index) {
 
 // libyaml says which rule was broken; these say what is usually behind it.
 static const char *syntax_advice(const yaml_parser_t *parser) {
-    char next = parser->buffer.pointer < parser->buffer.last ? (char)*parser->buffer.pointer : 0;
-    if (next == '\t')
+    if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
         return "; indent with spaces, not tabs";
     if (parser->context && strstr(parser->context, "alias"))
         return "; put quotes around a pattern that starts with *";

@@ -1,5 +1,6 @@
 #include "launch/help.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -66,11 +67,9 @@ static void put_action(const writer *w, cd_action action) {
     const cd_action_entry *entry = &cd_actions[action];
     fputs(w->roff ? ".SS " : "usage: ", w->file);
     put_text(w, cd_pool_printf(w->pool, "convdist %s %s", entry->name, entry->operands));
-    put_paragraph(w, cd_pool_printf(w->pool, "To %s.", entry->summary));
-    if (action == CD_DO_PACK)
-        fputs(".PP\n.nf\n", w->file), put_text(w, cd_pack_help), fputs(".fi\n", w->file);
-    else
-        put_text(w, entry->details);
+    put_paragraph(w,
+                  cd_pool_printf(w->pool, "%c%s.", toupper(*entry->summary), entry->summary + 1));
+    put_text(w, entry->details);
     if (!w->roff)
         fputc('\n', w->file);
     put_flags(w, 1U << action, !w->roff);
@@ -238,7 +237,7 @@ static cd_status put_topic(const writer *w, const char *word) {
         return CD_FAIL(CD_BAD_INPUT, "there is no help on '%.80s'; the nearest is %s", word,
                        cd_nearest_word(word, names));
     if (topic == CD_DO_PACK)
-        fputs(cd_pack_help, w->file);
+        fprintf(w->file, "%s\nExample: %s\n", cd_pack_help, cd_actions[topic].example);
     else if (topic < CD_ACTIONS)
         put_action(w, (cd_action)topic);
     else

@@ -284,6 +284,7 @@ static cd_status read_scaling(cd_entry *entry) {
         return CD_OK;
     }
     cd_node_items(&entry->node, &scaling->count);
+    scaling->count += scaling->count == 0; // so that an empty list is refused
     double *values = CD_NEW(entry->reading->pool, double, scaling->count);
     scaling->values = values;
     if (read_numbers(entry, scaling->count, values) != CD_OK)

@@ -40,10 +40,10 @@ static cd_node *copy_container(cd_pool *pool, const cd_node *node, const cd_node
         *copy = *node;
     copy->items = CD_NEW(pool, const cd_node *, copy->count + 1);
     copy->keys = CD_NEW(pool, const cd_node *, copy->count + 1);
-    for (int i = 0; node && i < copy->count; i++) {
-        copy->items[i] = node->items[i];
-        copy->keys[i] = node->kind == CD_NODE_MAP ? node->keys[i] : NULL;
-    }
+    if (node && node->count > 0)
+        memcpy(copy->items, node->items, (size_t)node->count * sizeof *node->items);
+    if (node && node->keys)
+        memcpy(copy->keys, node->keys, (size_t)node->count * sizeof *node->keys);
     return copy;
 }
 

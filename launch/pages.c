@@ -128,12 +128,18 @@ static void put_memory(FILE *page, cd_pool *pool, const cd_request *request, con
                           {.name = "limit", .dashed = true},
                           {.name = "planned peak", .dashed = true},
                           {.name = "measured", .dashed = true}};
-    double seconds = 0;
+    enum { MOST_LEVELS = 400 }; // brief moments share one, at their highest
+    double seconds = 0, level_seconds = 0, level_bytes = 0;
     for (int i = 0; i < plan->moment_count; i++) {
         double bytes = (double)(plan->allowance_bytes + plan->moments[i].live_bytes);
-        add_point(pool, &series[0], seconds, bytes);
+        level_bytes = fmax(level_bytes, bytes);
         seconds += plan->moments[i].seconds;
-        add_point(pool, &series[0], seconds, bytes);
+        if (seconds - level_seconds < plan->step_seconds / MOST_LEVELS &&
+            i + 1 < plan->moment_count)
+            continue;
+        add_point(pool, &series[0], level_seconds, level_bytes);
+        add_point(pool, &series[0], seconds, level_bytes);
+        level_seconds = seconds, level_bytes = 0;
     }
     // A limit far above would flatten the rest.
     if (cd_plan_limit_bytes(request) / 8 <= cd_plan_peak_bytes(plan))

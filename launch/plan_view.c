@@ -104,8 +104,9 @@ static void add_profile_row(cd_pool *pool, cd_table *table, const char *name,
     double rate = ran ? row->flops / row->compute_seconds / 1e9 : 0;
     cd_table_add(pool, table, "%s", name);
     add_seconds(pool, table, row->compute_seconds);
-    cd_table_add(pool, table, imbalance >= 0.5 ? "+%.0f%%" : "", imbalance);
-    cd_table_add(pool, table, rate >= 0.5 ? "%.0f" : "", rate);
+    cd_table_add(pool, table, "%s",
+                 imbalance >= 1 ? cd_pool_printf(pool, "+%.0f%%", imbalance) : "");
+    cd_table_add(pool, table, "%s", rate >= 1 ? cd_pool_printf(pool, "%.0f", rate) : "");
     add_seconds(pool, table, row->transfer_seconds);
     add_bytes(pool, table, row->exchange_bytes);
     add_bytes(pool, table, row->spill_bytes);
