@@ -12,6 +12,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Libraries from outside the system's folders are found again after installing.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 option(CONVDIST_TESTS "Build the tests" ON)
@@ -24,6 +26,8 @@ include(Components)
 foreach(folder base model partition kernels comm engine launch examples bench)
   add_subdirectory(${folder})
 endforeach()
+
+include(Packaging)
 
 if(CONVDIST_TESTS)
   enable_testing()
