@@ -9,13 +9,12 @@
 
 static FILE *start_output(void) {
     FILE *file = fopen("output", "w");
-    assert_non_null(file);
+    CD_REQUIRE(file);
     return file;
 }
 
 static const char *end_output(FILE *file) {
-    int closed = fclose(file);
-    assert_int_equal(closed, 0);
+    fclose(file);
     return test_read_file("output", NULL);
 }
 
