@@ -88,7 +88,7 @@ static cd_status run_class(cd_setup *setup, const cd_evaluation *evaluation,
         cd_setup_advance(setup, &sum->pulse, batch.count, &sum->progress);
     }
     bool own_command = weights == &setup->weights;
-    return first && own_command ? cd_stage_profile(setup, &inference->stage, inference->runs)
+    return first && own_command ? cd_stage_account(setup, &inference->stage, inference->runs)
                                 : CD_OK;
 }
 

@@ -93,7 +93,7 @@ static cd_status predict_class(prediction *run, cd_inference *inference) {
         if (stopping)
             return CD_STOPPED;
     }
-    return first ? cd_stage_profile(setup, &inference->stage, inference->runs) : CD_OK;
+    return first ? cd_stage_account(setup, &inference->stage, inference->runs) : CD_OK;
 }
 
 // Predicts what earlier runs have not.

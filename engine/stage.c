@@ -300,9 +300,23 @@ static cd_status gather_profile(cd_pool *pool, const cd_setup *setup, const cd_s
     return CD_OK;
 }
 
-cd_status cd_stage_profile(const cd_setup *setup, const cd_stage *stage, int64_t runs) {
+// A card's memory is shared evenly by the ranks on it.
+static cd_status measure_device(const cd_setup *setup, const cd_session_options *open) {
+    json_object_set_new(setup->summary, "transport", json_string(open->transport->name));
+    if (!open->device->measure)
+        return CD_OK;
+    int64_t used_bytes = 0;
+    CD_TRY(cd_setup_agree(setup, open->device->measure(open->device, &used_bytes, &(int64_t){0})));
+    used_bytes /= open->transport->card_ranks;
+    CD_TRY(cd_world_max(setup->world, &used_bytes, 1));
+    json_object_set_new(setup->summary, "peak_device_bytes", json_integer(used_bytes));
+    return CD_OK;
+}
+
+cd_status cd_stage_account(const cd_setup *setup, const cd_stage *stage, int64_t runs) {
+    CD_TRY(measure_device(setup, &stage->options));
     const cd_reporter *reporter = &setup->command->reporter;
-    if (!setup->command->profile || !stage->session || runs == 0)
+    if (!setup->command->profile || runs == 0)
         return CD_OK;
     cd_pool pool = {0};
     cd_layer_times *rows =

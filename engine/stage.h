@@ -51,5 +51,6 @@ cd_status cd_stage_open(const cd_setup *setup, const cd_weights *weights, cd_sta
 void cd_stage_shut(cd_stage *stage);
 void cd_stage_free(cd_stage *stage);
 
-// With --profile, shows the mean of the session's `runs` runs.
-cd_status cd_stage_profile(const cd_setup *setup, const cd_stage *stage, int64_t runs);
+// After the session's `runs` runs: adds what a GPU has in use to the summary, and with --profile
+// shows the mean of the runs.
+cd_status cd_stage_account(const cd_setup *setup, const cd_stage *stage, int64_t runs);

@@ -254,7 +254,7 @@ static cd_status train(training *run) {
     if (status != CD_OK && status != CD_STOPPED)
         return status;
     CD_TRY(cd_pulse_meet(&run->pulse, CD_OK));
-    CD_TRY(cd_stage_profile(setup, &run->trainer.stage, run->trainer.runs));
+    CD_TRY(cd_stage_account(setup, &run->trainer.stage, run->trainer.runs));
     write_report(run);
     if (status == CD_STOPPED)
         return CD_FAIL(status,
