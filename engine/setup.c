@@ -249,7 +249,7 @@ cd_status cd_setup_open_set(cd_setup *setup, const cd_data_files *files, const c
                        files->files[0], files->file_count > 1 ? " or the files after it" : "");
     setup->held_bytes += most[0] + CD_SAMPLER_BYTES;
     setup->held_scratch_bytes += most[1];
-    cd_setup_say(setup, "%s: %s", key, facts->reading);
+    cd_setup_say(setup, "%s", facts->reading);
     return CD_OK;
 }
 
