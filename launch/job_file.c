@@ -90,7 +90,7 @@ static cd_status finish(const cd_reading *reading, json_t *resolved) {
     finish_places(reading);
     for (int i = 0; i < CD_COUNT(scalings); i++)
         job->scaling_overridden |= overridden(reading, "data", scalings[i]);
-    char *text = json_dumps(resolved, 0);
+    char *text = json_dumps(resolved, JSON_SORT_KEYS | JSON_REAL_PRECISION(15));
     CD_REQUIRE(text);
     job->resolved = cd_pool_printf(reading->pool, "%s", text);
     free(text);

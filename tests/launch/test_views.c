@@ -13,7 +13,8 @@ static FILE *start_output(void) {
     return file;
 }
 
-static const char *end_output(FILE *file) {
+// Inlined, it draws a false warning of a use after fclose from GCC 12.
+__attribute__((noinline)) static const char *end_output(FILE *file) {
     fclose(file);
     return test_read_file("output", NULL);
 }
