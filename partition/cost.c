@@ -5,7 +5,10 @@
 #include "partition/segment.h"
 
 // One instruction of a map, on one element, takes as long as this many flops of a convolution.
-static const double flops_per_instruction = 6;
+static const double flops_per_instruction = 8;
+
+// Each break in a stream of memory costs as much as this many bytes.
+static const double run_start_bytes = 128;
 
 // To gather one contiguous run of a home in host memory.
 static const double host_run_seconds = 2e-8;
@@ -185,6 +188,7 @@ static double slot_seconds(const cd_program *program, cd_segment *segment, cd_sl
         return cached ? 0 : passes * memory_seconds;
 
     count_moves(program, segment, slot);
+    memory_seconds += slot->runs / slot->moves * run_start_bytes / machine->memory_bytes_per_second;
     double seconds = cached ? 0 : passes * memory_seconds;
     if (cached && home->bytes > machine->cache_bytes / 2)
         seconds += slot->moves * memory_seconds;

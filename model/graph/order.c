@@ -1,7 +1,10 @@
 // What depends on no sample comes first. The work on samples keeps its order, and all else runs
-// when it is first needed, or at the end; but with one group, large states are updated at once, so
+// when it is first needed, or at the end; but with one group, large states are updated early, so
 // that their gradients never pile up.
 #include "model/graph/order.h"
+
+// This many of the smallest early updates may wait together.
+enum { WAITING_UPDATES = 8 };
 
 typedef struct {
     int count, *items;
@@ -79,11 +82,57 @@ static int *find_readiness(cd_pool *pool, cd_schedule *schedule, const cd_list *
     return ready;
 }
 
-static bool updates_early(const cd_schedule *schedule, const cd_primitive *primitive,
-                          const cd_schedule_options *options) {
+static int64_t updated_elements(const cd_schedule *schedule, int p) {
+    const cd_primitive *primitive = &schedule->primitives[p];
     const cd_tensor *output = &schedule->tensors[primitive->operands[primitive->output].tensor];
-    return primitive->assigns && (schedule->whole_batch || !options->grouped) &&
-           cd_shape_volume(&output->shape) > options->early_update_elements;
+    return primitive->assigns ? cd_shape_volume(&output->shape) : 0;
+}
+
+// Whether the primitive waits for a sum, and so starts a segment in any case.
+static bool follows_barrier(const cd_ordering *ordering, int p) {
+    for (int i = 0; i < ordering->follows[p].count; i++)
+        if (!ordering->placed[ordering->follows[p].items[i]])
+            return true;
+    return false;
+}
+
+static void place_updates(cd_ordering *ordering, cd_list *waiting) {
+    for (int i = 0; i < waiting->count; i++)
+        place(ordering, waiting->items[i], CD_PHASE_BODY);
+    waiting->count = 0;
+}
+
+// An update waits for a barrier, so as not to break a segment, unless much is waiting. A very large
+// one comes straight after its gradient, which then need never be whole.
+static void place_body(cd_pool *pool, cd_ordering *ordering, const int *ready,
+                       const cd_list *updates, int64_t most_waiting_elements) {
+    const cd_schedule *schedule = ordering->schedule;
+    cd_list waiting = {0};
+    int64_t waiting_elements = 0;
+    for (int p = 0; p < schedule->primitive_count; p++) {
+        if (!schedule->primitives[p].batched)
+            continue;
+        for (int i = 0; i < updates[p].count; i++) {
+            const cd_list *needed = &ordering->follows[updates[p].items[i]];
+            for (int k = 0; k < needed->count; k++)
+                if (ready[needed->items[k]] < p &&
+                    updated_elements(schedule, updates[p].items[i]) > most_waiting_elements)
+                    place(ordering, needed->items[k], CD_PHASE_BODY);
+        }
+        if (follows_barrier(ordering, p))
+            place_updates(ordering, &waiting);
+        place(ordering, p, CD_PHASE_BODY);
+        waiting_elements = waiting.count ? waiting_elements : 0;
+        for (int i = 0; i < updates[p].count; i++) {
+            int update = updates[p].items[i];
+            waiting_elements += updated_elements(schedule, update);
+            if (updated_elements(schedule, update) > most_waiting_elements)
+                place(ordering, update, CD_PHASE_BODY);
+            *CD_PUSH(pool, waiting.items, waiting.count) = update;
+        }
+        if (waiting_elements > most_waiting_elements)
+            place_updates(ordering, &waiting);
+    }
 }
 
 void cd_order_primitives(cd_pool *pool, cd_schedule *schedule, const cd_schedule_options *options) {
@@ -100,14 +149,11 @@ void cd_order_primitives(cd_pool *pool, cd_schedule *schedule, const cd_schedule
     for (int p = 0; p < count; p++)
         if (ready[p] == CD_NONE && !primitives[p].assigns)
             place(&ordering, p, CD_PHASE_HEAD);
-        else if (ready[p] != CD_NONE && updates_early(schedule, &primitives[p], options))
+        else if (ready[p] != CD_NONE && (schedule->whole_batch || !options->grouped) &&
+                 updated_elements(schedule, p) > options->early_update_elements)
             *CD_PUSH(&scratch, updates[ready[p]].items, updates[ready[p]].count) = p;
-    for (int p = 0; p < count; p++) {
-        if (primitives[p].batched)
-            place(&ordering, p, CD_PHASE_BODY);
-        for (int i = 0; i < updates[p].count; i++)
-            place(&ordering, updates[p].items[i], CD_PHASE_BODY);
-    }
+    place_body(&scratch, &ordering, ready, updates,
+               WAITING_UPDATES * options->early_update_elements);
     for (int p = 0; p < count; p++)
         place(&ordering, p, CD_PHASE_TAIL);
     schedule->primitives = ordering.ordered;
