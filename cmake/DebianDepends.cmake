@@ -7,7 +7,8 @@ endif()
 
 set(folder ${CPACK_CONVDIST_BUILD}/_CPack_Packages/depends)
 file(WRITE ${folder}/debian/control "") # dpkg-shlibdeps runs only where there is one
-execute_process(COMMAND dpkg-shlibdeps -O ${CPACK_CONVDIST_BUILD}/convdist
+file(GLOB binaries ${CPACK_CONVDIST_BUILD}/convdist ${CPACK_CONVDIST_BUILD}/convdist_onednn.so)
+execute_process(COMMAND dpkg-shlibdeps -O ${binaries}
                 WORKING_DIRECTORY ${folder} OUTPUT_VARIABLE depends
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 string(REPLACE "shlibs:Depends=" "" depends "${depends}")

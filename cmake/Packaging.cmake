@@ -15,6 +15,14 @@ convdist_help(manual convdist.1 ${CMAKE_INSTALL_MANDIR}/man1)
 convdist_help(completion convdist ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 convdist_help(schema job.schema.json ${CMAKE_INSTALL_DATADIR}/convdist)
 
+# What a user needs, without the tests and benchmarks.
+add_custom_target(program)
+foreach(target convdist convdist-generate convdist_onednn convdist_cuda convdist_nccl)
+  if(TARGET ${target})
+    add_dependencies(program ${target})
+  endif()
+endforeach()
+
 install(TARGETS convdist convdist-generate)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/convdist USE_SOURCE_PERMISSIONS
         FILES_MATCHING PATTERN train.yaml PATTERN prepare PATTERN README.md PATTERN *.sbatch

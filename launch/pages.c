@@ -48,7 +48,7 @@ static void put_sentences(FILE *page, const char *const *sentences) {
 
 // ---- Splits: layers from left to right, and a row for each axis and one for tiles.
 
-enum { SPLIT_WIDTH = 1000, SPLIT_LEFT = 68, ROW_HEIGHT = 22, NAME_HEIGHT = 64, NAME_WIDTH = 16 };
+enum { SPLIT_WIDTH = 1000, SPLIT_LEFT = 68, ROW_HEIGHT = 22, NAME_HEIGHT = 88, NAME_WIDTH = 16 };
 
 static int64_t pieces(const cd_layer_plan *layer, int row) {
     return row < CD_CUTS ? layer->split.factor[row] : layer->tiles;
@@ -124,7 +124,7 @@ static void add_level(cd_pool *pool, cd_series *series, double seconds, int64_t 
 // `measured_bytes` is 0 where there is no measure.
 static void put_memory(FILE *page, cd_pool *pool, const cd_request *request, const cd_plan *plan,
                        int64_t measured_bytes) {
-    cd_series series[] = {{.name = "in use", .filled = true},
+    cd_series series[] = {{.name = "planned", .filled = true},
                           {.name = "limit", .dashed = true},
                           {.name = "planned peak", .dashed = true},
                           {.name = "measured", .dashed = true}};
@@ -154,25 +154,26 @@ static void put_memory(FILE *page, cd_pool *pool, const cd_request *request, con
                                    series});
 }
 
-// From the fastest plan down, each limit a share of the last peak, and then the smallest plan.
+// From the fastest plan down, halving the arena each time, until plans are too slow to matter.
 static void sweep_limits(cd_pool *pool, const cd_request *request, int ranks, cd_series *series) {
-    enum { MOST_PLANS = 7 };
+    enum { MOST_PLANS = 7, MOST_SLOWDOWN = 20 };
     int64_t limit_bytes = CD_UNLIMITED;
     for (int i = 0; i < MOST_PLANS && limit_bytes > 0; i++) {
         cd_pool planning = {0};
-        const cd_plan *plan =
-            cd_plan_vary(&planning, request, ranks, i + 1 < MOST_PLANS ? limit_bytes : 1);
-        int64_t peak_bytes = plan ? cd_plan_peak_bytes(plan) : 0;
-        if (plan)
-            add_point(pool, series, (double)peak_bytes, plan->step_seconds);
-        limit_bytes = plan && plan->fits ? (peak_bytes + plan->allowance_bytes) / 2 - 1 : 0;
+        const cd_plan *plan = cd_plan_vary(&planning, request, ranks, limit_bytes);
+        limit_bytes = 0;
+        if (plan && plan->fits &&
+            (i == 0 || plan->step_seconds < MOST_SLOWDOWN * series->points[0].y)) {
+            add_point(pool, series, (double)cd_plan_peak_bytes(plan), plan->step_seconds);
+            limit_bytes = (cd_plan_peak_bytes(plan) + plan->allowance_bytes) / 2 - 1;
+        }
         cd_pool_free(&planning);
     }
 }
 
 static void put_choices(FILE *page, cd_pool *pool, const cd_request *request, const cd_plan *plan) {
     int ranks = request->machine.ranks;
-    const int counts[] = {ranks, ranks > 1 ? (ranks + 3) / 4 : 2, 4 * ranks};
+    const int counts[] = {(ranks + 3) / 4, ranks > 1 ? ranks : 4, ranks > 1 ? 4 * ranks : 16};
     cd_series series[CD_COUNT(counts) + 1] = {0};
     for (int i = 0; i < CD_COUNT(counts); i++) {
         series[i].name = cd_pool_printf(pool, "%d rank%s", counts[i], counts[i] == 1 ? "" : "s");

@@ -72,7 +72,7 @@ static void add_bytes(cd_pool *pool, cd_table *table, int64_t bytes) {
 }
 
 static void add_seconds(cd_pool *pool, cd_table *table, double seconds) {
-    cd_table_add(pool, table, "%s", seconds > 0 ? cd_seconds_text(seconds).text : "");
+    cd_table_add(pool, table, "%s", seconds >= 1e-6 ? cd_seconds_text(seconds).text : "");
 }
 
 cd_table cd_plan_table(cd_pool *pool, const cd_request *request, const cd_plan *plan) {
@@ -199,14 +199,20 @@ static const char *tile_sentence(cd_pool *pool, const cd_graph *graph, const cd_
 static const char *spill_sentence(cd_pool *pool, const cd_plan *plan) {
     cd_quantity moved = cd_bytes_text(plan->spill_bytes);
     if (plan->scratch_bytes > 0)
-        return cd_pool_printf(pool,
-                              "What does not fit waits in %s of disk a rank; %s move to and fro in "
-                              "that time.",
-                              cd_bytes_text(plan->scratch_bytes).text, moved.text);
+        return cd_pool_printf(
+            pool, "What does not fit waits on disk: %s a rank, with %s read and written.",
+            cd_bytes_text(plan->scratch_bytes).text, moved.text);
     if (plan->spill_bytes > 0)
-        return cd_pool_printf(pool, "What does not fit waits on the host; %s move in that time.",
+        return cd_pool_printf(pool, "What does not fit waits on the host, with %s copied.",
                               moved.text);
     return NULL;
+}
+
+static const char *allowance_sentence(cd_pool *pool, const cd_plan *plan) {
+    return cd_pool_printf(pool, "Beside the layers' memory, %s is allowed for %s.",
+                          cd_bytes_text(plan->allowance_bytes).text,
+                          plan->machine.host_memory ? "code, libraries and reading"
+                                                    : "the GPU's context and libraries");
 }
 
 static const char *cost_sentence(cd_pool *pool, const cd_plan *plan, const cd_plan *ample) {
@@ -227,6 +233,7 @@ const char **cd_plan_sentences(cd_pool *pool, const cd_request *request, const c
         group_sentence(pool, request, plan),
         tile_sentence(pool, graph, plan),
         spill_sentence(pool, plan),
+        ample ? allowance_sentence(pool, plan) : NULL,
     };
     const char **sentences = CD_NEW(pool, const char *, CD_COUNT(all) + 1);
     for (int i = 0, count = 0; i < CD_COUNT(all); i++)

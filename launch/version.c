@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 #include <mpi.h>
+#include <sched.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -30,8 +31,10 @@ static void add_libraries(json_t *summary, FILE *file) {
 }
 
 static void add_devices(json_t *summary, FILE *file) {
+    cpu_set_t usable;
+    int threads = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
     cd_device *cpu = NULL;
-    bool opened = cd_cpu_open(&(cd_device_options){.threads = 1}, &cpu) == CD_OK;
+    bool opened = cd_cpu_open(&(cd_device_options){.threads = threads}, &cpu) == CD_OK;
     add(summary, file, "cpu", opened ? cpu->description : cd_error_message());
     if (opened)
         cpu->close(cpu);

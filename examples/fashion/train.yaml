@@ -18,4 +18,4 @@ data:
   mean: 73
   std: 90
 loss: cross_entropy
-train: {optimizer: adam, lr: 1e-3, schedule: cosine, warmup: 50, batch: 128, epochs: 2}
+train: {optimizer: adam, lr: 1e-3, schedule: cosine, warmup: 50, batch: 128, epochs: 3}
