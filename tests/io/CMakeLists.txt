@@ -9,3 +9,8 @@ if(NIFTI_LIBRARY)
   target_link_libraries(test_io_formats PRIVATE ${NIFTI_LIBRARY})
 endif()
 cd_test(pack USES cd_test_sets cd_launch)
+
+# For the test that runs docs/walkthroughs.md.
+add_executable(walkthrough_files walkthrough_files.c)
+target_link_libraries(walkthrough_files PRIVATE cd_test_sets)
+set_target_properties(walkthrough_files PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
