@@ -9,6 +9,7 @@ if(NIFTI_LIBRARY)
   target_link_libraries(test_io_formats PRIVATE ${NIFTI_LIBRARY})
 endif()
 cd_test(pack USES cd_test_sets cd_launch)
+cd_test(commands USES cd_test_sets cd_running)
 
 # For the test that runs docs/walkthroughs.md.
 add_executable(walkthrough_files walkthrough_files.c)
