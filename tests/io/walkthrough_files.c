@@ -18,7 +18,8 @@ static void draw_photo(const char *folder, int number, bool striped) {
         int64_t row = i / photo.dims[2] / side;
         int64_t column = i / photo.dims[2] % side;
         bool lit = row % 8 < 4 && (striped || column % 8 < 4);
-        photo.values[i] = (lit ? 200.0F : 20.0F) + 30 * cd_random_uniform((uint64_t)number, (uint64_t)i);
+        photo.values[i] =
+            (lit ? 200.0F : 20.0F) + 30 * cd_random_uniform((uint64_t)number, (uint64_t)i);
     }
     save(test_format("%s/%d.%s", folder, number, striped ? "jpg" : "png"), photo, 2);
 }
@@ -30,7 +31,8 @@ static test_array draw_organ(int number) {
     for (int64_t i = 0; i < labels.count; i++) {
         int64_t at[CD_AXES];
         cd_box_position(&box, i, at);
-        double radius = hypot(hypot((double)at[CD_D] - 9, (double)at[CD_H] - 10), (double)at[CD_W] - 11);
+        double radius =
+            hypot(hypot((double)at[CD_D] - 9, (double)at[CD_H] - 10), (double)at[CD_W] - 11);
         labels.values[i] = (float)((radius < 8) + (radius < 5));
     }
     return labels;
@@ -49,7 +51,8 @@ static void make_files(void **state) {
         if (number < 6)
             save(test_format("labels/case%d_seg.nii.gz", number), scan, 3);
         for (int64_t i = 0; i < scan.count; i++)
-            scan.values[i] = (scan.values[i] + cd_random_uniform(0, (uint64_t)i) / 4) * (float)(100 + 50 * number);
+            scan.values[i] = (scan.values[i] + cd_random_uniform(0, (uint64_t)i) / 4) *
+                             (float)(100 + 50 * number);
         save(test_format("%s/case%d.nii.gz", number < 6 ? "scans" : "new", number), scan, 3);
     }
     save("small.png", test_pattern("", "hwc", EXTENT(1, 1, 30, 40, 3)), 2);
@@ -68,7 +71,7 @@ static void check_volumes(void **state) {
     json_t *scores = json_load_file("scores.json", 0, NULL);
     const json_t *dice = json_object_get(scores, "dice");
     assert_int_equal(json_array_size(dice), 3);
-    for (size_t class = 0; class < 3; class++)
+    for (size_t class = 0; class < 3; class ++)
         assert_true(json_number_value(json_array_get(dice, class)) > 0.8);
     json_decref(scores);
     for (int number = 6; number < 8; number++) {
@@ -88,7 +91,8 @@ static void check_picture(void **state) {
     cd_view large = read_file("large.png", 2);
     assert_memory_equal(large.box.end, EXTENT(1, 1, 60, 80, 3), sizeof large.box.end);
     for (int64_t i = 0; i < cd_box_volume(&large.box); i++)
-        assert_true(((float *)large.data)[i] == test_value(EXTENT(0, 0, i / 240 / 2, i / 3 % 80 / 2, i % 3)));
+        assert_true(((float *)large.data)[i] ==
+                    test_value(EXTENT(0, 0, i / 240 / 2, i / 3 % 80 / 2, i % 3)));
 }
 
 static int free_pool(void **state) {
@@ -100,6 +104,7 @@ static int free_pool(void **state) {
 int main(int count, char **arguments) {
     struct CMUnitTest tests[] = {cmocka_unit_test(make_files)};
     if (count > 1)
-        tests[0].test_func = strcmp(arguments[1], "check-volumes") == 0 ? check_volumes : check_picture;
+        tests[0].test_func =
+            strcmp(arguments[1], "check-volumes") == 0 ? check_volumes : check_picture;
     return cmocka_run_group_tests(tests, NULL, free_pool);
 }
