@@ -26,7 +26,7 @@ typedef struct {
     const cd_writing *writing;
     FILE *plain, *file;
     int64_t columns;
-    bool numbered; // some file has several samples
+    bool numbered; // some file has several samples, and no names for them
     bool named;    // each of the network's channels has a class's name
     float *row;
 } table;
@@ -70,29 +70,48 @@ static cd_status write_row(const table *self, const char *name, int64_t sample) 
     return CD_OK;
 }
 
-// A sample of a packed set goes by the name of the file that it was packed from.
-static cd_status write_rows(const table *self, int file, int64_t first, int64_t end) {
-    const cd_source_file *input =
-        &self->options->set->fields[CD_SOURCE_INPUT].store.sources.files[file];
+static const cd_source_file *input_of(const table *self, int file) {
+    return &self->options->set->fields[CD_SOURCE_INPUT].store.sources.files[file];
+}
+
+// A sample of a packed set goes by the name of the file that it was packed from. Sets `names` to
+// those of samples [first, end), or to NULL.
+static cd_status read_names(cd_pool *pool, const cd_source_file *input, int64_t first, int64_t end,
+                            const char ***names) {
     const cd_format *format;
+    int64_t count = 0;
+    CD_TRY(cd_format_detect(input->path, &format));
+    if (format == &cd_format_hdf5)
+        CD_TRY(cd_hdf5_read_names(pool, input->path, input->part, CD_HDF5_NAMES, first, end - first,
+                                  names, &count));
+    if (count < end - first)
+        *names = NULL;
+    return CD_OK;
+}
+
+static cd_status write_rows(const table *self, int file, int64_t first, int64_t end) {
     cd_pool pool = {0};
     const char **names = NULL;
-    int64_t count = 0;
-    cd_status status = cd_format_detect(input->path, &format);
-    if (status == CD_OK && format == &cd_format_hdf5)
-        status = cd_hdf5_read_names(&pool, input->path, input->part, CD_HDF5_NAMES, first,
-                                    end - first, &names, &count);
+    cd_status status = read_names(&pool, input_of(self, file), first, end, &names);
     for (int64_t sample = first; status == CD_OK && sample < end; sample++)
         status =
-            write_row(self, count == end - first ? names[sample - first] : input->name, sample);
+            write_row(self, names ? names[sample - first] : input_of(self, file)->name, sample);
     cd_pool_free(&pool);
     return status;
 }
 
-static cd_status write_table(const table *self, const cd_output *output) {
+static cd_status write_table(cd_pool *pool, table *self, const cd_output *output) {
+    const cd_dataset *set = self->options->set;
+    for (int file = output->first_file; file < output->end_file && !self->numbered; file++) {
+        int64_t samples = cd_set_extent(set, CD_SOURCE_INPUT, file)[CD_N];
+        const char **last = NULL;
+        if (samples > 1)
+            CD_TRY(read_names(pool, input_of(self, file), samples - 1, samples, &last));
+        self->numbered = samples > 1 && !last;
+    }
     write_header(self);
     for (int file = output->first_file; file < output->end_file; file++) {
-        int64_t samples = cd_set_extent(self->options->set, CD_SOURCE_INPUT, file)[CD_N];
+        int64_t samples = cd_set_extent(set, CD_SOURCE_INPUT, file)[CD_N];
         for (int64_t first = 0; first < samples; first += NAMES_AT_ONCE)
             CD_TRY(write_rows(self, file, first, cd_min(first + NAMES_AT_ONCE, samples)));
     }
@@ -110,12 +129,11 @@ cd_status cd_csv_encode(const cd_outputs *outputs, const cd_output *output, FILE
         .plain = plain,
         .file = fopen(path, "we"),
         .columns = columns,
-        .numbered = output->layout.extent[CD_N] > output->end_file - output->first_file,
         .named = options->class_names && options->class_count == options->channels &&
                  (!options->argmax || columns == 1),
         .row = CD_NEW(&pool, float, columns),
     };
-    cd_status status = self.file ? write_table(&self, output) : CD_OK;
+    cd_status status = self.file ? write_table(&pool, &self, output) : CD_OK;
     cd_pool_free(&pool);
     return cd_written_close(self.file, output->writing.name, status);
 }

@@ -209,7 +209,8 @@ static cd_status choose_element(const cd_outputs *outputs, const cd_array *input
     int widest = output->format->integer_bytes;
     if (options->argmax) {
         double base = set->options.data->label_base;
-        *element = cd_element_holding(base, base + (double)cd_max(options->channels, 2) - 1);
+        *element = cd_element_holding(
+            base, base + (double)cd_max(options->channels / cd_max(options->groups, 1), 2) - 1);
         if (widest && *element != CD_UINT8 && *element != CD_UINT16)
             return CD_FAIL(CD_BAD_INPUT,
                            "%s: %s holds class numbers from 0 to 65535 only; write "

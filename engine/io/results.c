@@ -31,6 +31,10 @@ struct cd_results {
     float *scaled, *ordered; // a piece each
 };
 
+static int64_t channels_of(const cd_results_options *options) {
+    return options->argmax ? cd_max(options->groups, 1) : options->channels;
+}
+
 static cd_status open_results(cd_results *results, const cd_results_options *options) {
     const cd_world *world = options->world;
     cd_dataset *set = options->set;
@@ -38,7 +42,7 @@ static cd_status open_results(cd_results *results, const cd_results_options *opt
     CD_TRY(cd_world_agree(world, cd_outputs_name(&results->pool, options, &results->outputs)));
     cd_progress_create(&results->pool, &results->outputs, progress);
     // What no size of image would mend is refused now.
-    const int64_t least[CD_AXES] = {1, 1, 1, 1, options->argmax ? 1 : options->channels};
+    const int64_t least[CD_AXES] = {1, 1, 1, 1, channels_of(options)};
     cd_status status = CD_OK;
     for (int index = 0; status == CD_OK && index < results->outputs.count; index++)
         status = cd_output_describe(&results->outputs, index, least, &results->output);
@@ -132,8 +136,7 @@ cd_status cd_results_begin(cd_results *results, const cd_sampler *sampler, const
     results->sampler = sampler;
     results->batch = *batch;
     memcpy(results->extent, extent, sizeof results->extent);
-    if (!results->outputs.options.argmax)
-        results->extent[CD_C] = results->outputs.options.channels;
+    results->extent[CD_C] = channels_of(&results->outputs.options);
     cd_status status = world->rank == 0 ? create_all(results) : CD_OK;
     if (!results->started)
         results->saved = time(NULL);

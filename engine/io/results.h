@@ -22,6 +22,7 @@ typedef struct {
     bool flat;        // the network's output is [n, c]
     int64_t channels; // of the network's output, before any argmax
     bool argmax;      // the boxes hold class numbers; data.label_base is added
+    int64_t groups;   // with `argmax`: class numbers for each pixel; 0 for 1
     int64_t class_count;
     const char *const *class_names; // for CSV; from the training set, or NULL
     uint64_t identity; // of the network, weights and settings; others' work is not resumed

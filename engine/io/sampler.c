@@ -162,7 +162,7 @@ static cd_status read_sample(void *context, const cd_batch *batch, cd_source sou
     cd_crop crop;
     pthread_mutex_lock(&set->lock);
     cd_status status = cd_crop_choose(set, sampler->augment, place, key, source, &crop);
-    if (status == CD_OK && source == CD_SOURCE_TARGET)
+    if (status == CD_OK && source == CD_SOURCE_TARGET && !batch->padded)
         status = check_target(set, place, &crop, batch->target);
     if (status == CD_OK)
         status = cd_crop_read(set, source, place, &crop, view);
@@ -192,7 +192,8 @@ void cd_sampler_seek(cd_sampler *sampler, const cd_batch *batch) {
     next.count = cd_min(batch->count, count - next.first);
     // Only training, which augments, goes on to another epoch.
     if (next.first >= count && sampler->augment)
-        next = (cd_batch){batch->epoch + 1, 0, batch->count, batch->target};
+        next =
+            (cd_batch){.epoch = batch->epoch + 1, .count = batch->count, .target = batch->target};
     cd_ahead_turn(sampler->ahead, batch, next.count > 0 && sampler->uniform ? &next : NULL);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     int64_t epoch, first, count;
     const cd_target *target; // NULL where targets are not read
+    bool padded; // the target's extent is that of a padded input, so it may exceed the sample's
 } cd_batch;
 
 // Beside the set's own. Of the samplers of one set, only that last sought holds them.

@@ -332,33 +332,35 @@ static float total_weight(const cd_blender *window, const int64_t pixel[CD_AXES]
     return total;
 }
 
-// From packed sums, in place, to scores or to class numbers.
-static void conclude(const cd_blender *window, cd_view *view) {
-    int64_t channels = view->box.end[CD_C];
-    bool argmax = window->options.argmax && !window->options.keep;
-    cd_box pixels = view->box;
-    pixels.end[CD_C] = 1;
+// The next two work in place on packed sums. Weights do not change which score is highest.
+static void classify(const cd_blender *window, cd_view *view) {
+    cd_box box = view->box;
+    box.end[CD_C] = cd_max(window->options.groups, 1);
+    int64_t classes = view->box.end[CD_C] / box.end[CD_C];
     float *values = view->data;
-    for (int64_t index = 0, count = cd_box_volume(&pixels); index < count; index++) {
-        float *scores = values + index * channels;
-        if (argmax) {
-            int64_t best = 0;
-            float highest = scores[0];
-            for (int64_t channel = 1; channel < channels; channel++) {
-                best = scores[channel] > highest ? channel : best;
-                highest = scores[channel] > highest ? scores[channel] : highest;
-            }
-            values[index] = (float)best;
-            continue;
+    for (int64_t index = 0, count = cd_box_volume(&box); index < count; index++) {
+        const float *scores = values + index * classes;
+        float highest = scores[0];
+        int64_t best = classes == 1 && highest > 0;
+        for (int64_t class = 1; class < classes; class ++) {
+            best = scores[class] > highest ? class : best;
+            highest = scores[class] > highest ? scores[class] : highest;
         }
+        values[index] = (float)best;
+    }
+    *view = cd_view_packed(values, CD_F32, &box);
+}
+
+static void normalise(const cd_blender *window, const cd_view *view) {
+    int64_t channels = view->box.end[CD_C];
+    float *values = view->data;
+    for (int64_t index = 0, count = cd_box_volume(&view->box); index < count; index += channels) {
         int64_t pixel[CD_AXES];
-        cd_box_position(&pixels, index, pixel);
+        cd_box_position(&view->box, index, pixel);
         float total = total_weight(window, pixel, CD_D, (int64_t[CD_AXES]){0});
         for (int64_t channel = 0; channel < channels; channel++)
-            scores[channel] /= total;
+            values[index + channel] /= total;
     }
-    if (argmax)
-        *view = cd_view_packed(values, CD_F32, &pixels);
 }
 
 static cd_status sum_over_ranks(cd_blender *window, const cd_view *view) {
@@ -373,7 +375,10 @@ static cd_status sum_over_ranks(cd_blender *window, const cd_view *view) {
 }
 
 static cd_status hand_on(cd_blender *window, cd_view *view, const cd_window_calls *calls) {
-    conclude(window, view);
+    if (window->options.argmax && !window->options.keep)
+        classify(window, view);
+    else
+        normalise(window, view);
     if (window->options.keep)
         return visit(window, view->box, false, true, copy_in, view);
     int64_t shift[CD_AXES] = {window->sample};

@@ -1,6 +1,6 @@
 """Checks convdist against the libraries that people write their files with, and against MONAI.
 
-It is run by hand, with h5py, netCDF4, Pillow, tifffile, nibabel, PyTorch and MONAI installed:
+It is run by hand, with h5py, hdf5plugin, netCDF4, Pillow, tifffile, nibabel and MONAI installed:
 
     peers.py CONVDIST formats          files made by those libraries, in and out
     peers.py CONVDIST files FILE...    every array of numbers in some HDF5 or netCDF files
@@ -56,6 +56,8 @@ def arrays_of(path):
                 if variable.ndim and np.dtype(variable.dtype).kind in "iuf":
                     yield name, np.ma.filled(variable[...].astype(np.float64), FILL)
         return
+    import hdf5plugin  # noqa: F401
+
     with h5py.File(path) as file:
         names = []
         file.visit(names.append)
