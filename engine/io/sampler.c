@@ -162,7 +162,7 @@ static cd_status read_sample(void *context, const cd_batch *batch, cd_source sou
     cd_crop crop;
     pthread_mutex_lock(&set->lock);
     cd_status status = cd_crop_choose(set, sampler->augment, place, key, source, &crop);
-    if (status == CD_OK && source == CD_SOURCE_TARGET && !batch->padded)
+    if (status == CD_OK && source == CD_SOURCE_TARGET && !sampler->options.padded)
         status = check_target(set, place, &crop, batch->target);
     if (status == CD_OK)
         status = cd_crop_read(set, source, place, &crop, view);

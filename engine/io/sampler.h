@@ -16,6 +16,7 @@ typedef struct {
     bool shuffle, augment;
     bool one_size; // only the samples of cd_dataset_facts.sizes[size]
     int size;
+    bool padded; // the network is given padded samples, so it may want larger targets than theirs
     const int64_t *skipped; // NULL, or how many samples to leave out at the start of each file
     int64_t ahead_bytes;    // beyond CD_SAMPLER_BYTES, to read larger batches ahead; may be 0
 } cd_sampler_options;
@@ -24,7 +25,6 @@ typedef struct {
 typedef struct {
     int64_t epoch, first, count;
     const cd_target *target; // NULL where targets are not read
-    bool padded; // the target's extent is that of a padded input, so it may exceed the sample's
 } cd_batch;
 
 // Beside the set's own. Of the samplers of one set, only that last sought holds them.

@@ -221,7 +221,7 @@ static void a_position_gives_one_sample_however_it_is_read(void **state) {
     assert_memory_not_equal(epochs[0].data, epochs[1].data, sizeof(float[23][9][12]));
     // Batches of 4, of which a rank reads a part with a halo; most are read ahead.
     for (int64_t step = 0; step < 12; step++) {
-        cd_batch batch = {step / 6, step % 6 * 4, step % 6 == 5 ? 3 : 4, &target, false};
+        cd_batch batch = {step / 6, step % 6 * 4, step % 6 == 5 ? 3 : 4, &target};
         cd_sampler_seek(sampler, &batch);
         cd_view part = test_view((cd_box){{1, 0, 5, -1, 0}, {batch.count, 1, 10, 7, 1}});
         assert_ok(cd_sampler_read(sampler, CD_SOURCE_INPUT, &part));
