@@ -67,8 +67,11 @@ static cd_node place_at(const reader *r, size_t line_index) {
 
 // libyaml says which rule was broken; these say what is usually behind it.
 static const char *syntax_advice(const yaml_parser_t *parser) {
-    if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
+    int next = parser->buffer.pointer < parser->buffer.last ? *parser->buffer.pointer : 0;
+    if (next == '\t')
         return "; indent with spaces, not tabs";
+    if (next == '`')
+        return "; take out Markdown's backticks";
     if (parser->context && strstr(parser->context, "alias"))
         return "; put quotes around a pattern that starts with *";
     if (strstr(parser->problem, "escape") || strstr(parser->problem, "hexdecimal"))

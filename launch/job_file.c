@@ -147,6 +147,9 @@ static cd_status parse(cd_pool *pool, const char *path, const char *text, size_t
         status = cd_override_text(&temporary, "model.onnx", path, &reading.root);
     if (status == CD_OK)
         status = read_tree(&reading, overrides);
+    if (status != CD_OK && bytes > 0 && memmem(text, bytes, "\xc2\xa0", 2))
+        cd_error_set("%s. The file has no-break spaces, which YAML takes for letters",
+                     cd_error_message());
     cd_pool_free(&temporary);
     return status;
 }

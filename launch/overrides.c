@@ -101,6 +101,9 @@ static cd_status apply(cd_pool *pool, const char *argument, const cd_node **root
     const char *text = strchr(argument, '=');
     if (!text)
         return CD_REFUSE(&place, "an override is written dotted.key=value");
+    // An empty value is more often an unset shell variable than a wish to lift a limit.
+    if (!text[1])
+        return CD_REFUSE(&place, "the value is empty; to unset a key, write null");
     const char *key = cd_pool_printf(pool, "%.*s", (int)(text++ - argument), argument);
     const cd_node *value = create_text(pool, text, &place);
     if (*text != '*') // as YAML that is an alias, but there is nothing here to refer to

@@ -188,6 +188,10 @@ static void faults_are_named_with_their_line(void **state) {
         {MODEL "data: {augment: {flip: [d]}}", "h or w, not 'd'"},
         {MODEL "partition: {height: 2}", "{default: {height: 2}}"},
         {MODEL "partition: {default: {hieght: 2}}", "the nearest is 'height'"},
+        {MODEL "train:\n  lr:\xc2\xa0"
+               "1",
+         "no-break spaces"},
+        {"```yaml\n" MODEL, "backticks"},
         {"", "the job has no network"},
         {"- relu", "this is no job"},
     };
@@ -217,6 +221,7 @@ static void overrides_replace_keys(void **state) {
 
     assert_true(job_of(everything, SET("train.optimizer=adam")).train.optimizer.momentum == 0);
     assert_refused(clean, SET("train.rl=1"), "argument 'train.rl=1': unknown key 'rl' in train");
+    assert_refused(clean, SET("memory.host="), "to unset a key, write null");
     assert_refused(clean, SET("train..lr=1"), "dotted.key=value");
     assert_refused(clean, SET("model.layers.2=relu"), "no place in a list of 2");
     assert_refused(clean, SET("seed=[1"), "argument 'seed=[1': not valid YAML");
