@@ -82,11 +82,9 @@ static void lay_out_lasting(cd_program *program) {
         *fixtures = program->leader->fixtures;
         memcpy(program->lasting_bytes, program->leader->lasting_bytes,
                sizeof program->lasting_bytes);
-        program->largest_bytes = 0;
         return;
     }
     memset(program->lasting_bytes, 0, sizeof program->lasting_bytes);
-    program->largest_bytes = 0;
     int64_t piece_bytes = cd_request_grain_bytes(request) * (request->machine.host_memory ? 1 : 32);
     piece_bytes = cd_min(piece_bytes, CD_PIECE_BYTES(request->machine.host_memory));
     fixtures->piece_bytes = piece_bytes =
@@ -158,6 +156,7 @@ static cd_blocks find_blocks(cd_pool *pool, cd_program *program, cd_place place)
 }
 
 void cd_memory_lay_out(cd_program *program) {
+    program->largest_bytes = 0;
     lay_out_lasting(program);
     for (int place = 0; place < CD_ARENAS; place++) {
         cd_pool pool = {0};
