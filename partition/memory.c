@@ -6,7 +6,7 @@
 #include "partition/segment.h"
 
 // The graph, the schedule and the program on the host, for each node and for each operand.
-enum { NODE_BYTES = 500, OPERAND_BYTES = 1500 };
+enum { NODE_BYTES = 700, OPERAND_BYTES = 2000 };
 
 // A device keeps this many bound convolutions at most, and binds the others again when they come.
 enum { MOST_BOUND_KERNELS = 256 };

@@ -1,5 +1,6 @@
 #include "engine/execute/holding.h"
 
+#include <fcntl.h>
 #include <math.h>
 
 #include "engine/io/file.h"
@@ -186,6 +187,20 @@ cd_status cd_holding_write(cd_session *session, const cd_holding *holding, const
         CD_TRY(write_plain(session, holding, plain ? &part : &staged));
     }
     return CD_OK;
+}
+
+void cd_holding_expect(const cd_session *session, const cd_holding *holding, const cd_box *box) {
+    enum { MOST_OVERREAD = 4 };
+    if (holding->place != CD_PLACE_FILE || cd_box_empty(box))
+        return;
+    cd_view whole = cd_view_packed(NULL, holding->type, &holding->box),
+            part = cd_view_part(&whole, box);
+    int64_t element_bytes = cd_type_bytes(holding->type),
+            bytes = cd_view_span(&part) * element_bytes;
+    if (bytes <= MOST_OVERREAD * cd_view_bytes(&part))
+        posix_fadvise(session->scratch,
+                      holding->offset + cd_view_offset(&whole, box->begin) * element_bytes, bytes,
+                      POSIX_FADV_WILLNEED);
 }
 
 cd_status cd_holding_fill(cd_session *session, const cd_holding *holding, double value) {

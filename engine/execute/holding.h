@@ -24,6 +24,10 @@ cd_status cd_holding_read(cd_session *session, const cd_holding *holding, const 
 cd_status cd_holding_write(cd_session *session, const cd_holding *holding, const cd_view *from,
                            cd_combine combine);
 
+// Says that a box will soon be read, so that a disk can fetch it while the device computes. Writes
+// overlap by themselves: the system takes them into its cache.
+void cd_holding_expect(const cd_session *session, const cd_holding *holding, const cd_box *box);
+
 cd_status cd_holding_fill(cd_session *session, const cd_holding *holding, double value);
 
 // Host memory for a box of no more than a piece, free to write until the next call but one.

@@ -72,6 +72,41 @@ static cd_status move_slot(cd_round *round, int index, cd_layer_profile *profile
     return cd_exchange(session, &transfer, &profile->exchange_bytes);
 }
 
+static cd_holding parked_holding(const cd_session *session, int tensor) {
+    cd_holding holding = cd_holding_of(session, tensor);
+    holding.place = session->program->homes[tensor].parking;
+    holding.offset = session->program->homes[tensor].parking_offset;
+    return holding;
+}
+
+// Has the disk start on what the round after this one reads.
+static void expect_next(const cd_round *round) {
+    cd_session *session = round->session;
+    const cd_program *program = session->program;
+    cd_round next = *round;
+    if (++next.round == round->segment->rounds) {
+        next.round = 0;
+        next.segment++;
+    }
+    if (program->arena_bytes[CD_PLACE_FILE] == 0 ||
+        next.segment == program->segments + program->segment_count)
+        return;
+    walk(&next, &session->other_walk, session->options.world->rank, next.round);
+    for (int s = 0; s < next.segment->slot_count; s++) {
+        const cd_slot *slot = &next.segment->slots[s];
+        if (slot->made || (slot->kept && next.round > 0))
+            continue;
+        cd_holding holding = cd_holding_of(session, slot->tensor),
+                   parked = parked_holding(session, slot->tensor);
+        cd_box box = cd_box_intersect(&holding.box, &session->other_walk.boxes[s]);
+        cd_holding_expect(session, &holding, &box);
+        int idle_before = program->homes[slot->tensor].idle_before;
+        if (next.round == 0 && idle_before >= next.segment->first &&
+            idle_before < next.segment->end)
+            cd_holding_expect(session, &parked, &parked.box);
+    }
+}
+
 // Sends away the homes whose idle time starts after this moment, or fetches those whose ends at it.
 static cd_status park(const cd_round *round, bool leaving, cd_layer_profile *profile) {
     cd_session *session = round->session;
@@ -81,10 +116,9 @@ static cd_status park(const cd_round *round, bool leaving, cd_layer_profile *pro
         if (home->parking == CD_PLACE_DEVICE ||
             session->moment != (leaving ? home->idle_after : home->idle_before))
             continue;
-        cd_holding away = cd_holding_of(session, slot->tensor);
-        cd_view view = cd_holding_view(session, &away);
-        away.place = home->parking;
-        away.offset = home->parking_offset;
+        cd_holding near = cd_holding_of(session, slot->tensor),
+                   away = parked_holding(session, slot->tensor);
+        cd_view view = cd_holding_view(session, &near);
         CD_TRY(leaving ? cd_holding_write(session, &away, &view, CD_COMBINE_REPLACE)
                        : cd_holding_read(session, &away, &view, CD_COMBINE_REPLACE));
         profile->spill_bytes += cd_view_bytes(&view);
@@ -192,6 +226,7 @@ cd_status cd_segment_run(cd_session *session, int index, bool checking) {
     cd_round round = {
         .session = session, .segment = segment, .peers = &session->bound->segments[index].peers};
     for (; round.round < segment->rounds; round.round++) {
+        expect_next(&round);
         walk(&round, &session->walk, session->options.world->rank, round.round);
         for (int p = segment->first, first = 0, end = 0; p < segment->end; p++, first = end) {
             while (end < segment->slot_count && segment->slots[end].first == p)

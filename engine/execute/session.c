@@ -5,6 +5,9 @@
 #include "engine/execute/holding.h"
 #include "engine/execute/segments.h"
 
+// A recording grows with every round in it, and long rounds gain nothing from one.
+enum { MOST_RECORDED_ROUNDS = 32 };
+
 void cd_session_select(cd_session *session, int program) {
     session->program = session->options.plan->programs[program];
     session->bound = &session->bound_programs[program];
@@ -36,7 +39,7 @@ static bool is_recordable(const cd_program *program, const cd_segment *segment) 
         if (home->place != CD_PLACE_DEVICE || home->parking != CD_PLACE_DEVICE)
             return false;
     }
-    return segment->rounds == 1;
+    return segment->rounds <= MOST_RECORDED_ROUNDS;
 }
 
 static cd_phase phase_of(const cd_program *program, int segment) {

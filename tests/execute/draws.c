@@ -1,6 +1,6 @@
-// draws FIRST COUNT [cpu|strict|cuda]: for each seed, a random job under random splits, a random
-// machine and a random limit, on the ranks of this launch, against one rank's unsplit result on the
-// reference kernels. Prints, as JSON, how many draws met each mechanism.
+// draws FIRST COUNT [cpu|strict|cuda [bf16]]: for each seed, a random job under random splits, a
+// random machine and a random limit, on the ranks of this launch, against one rank's unsplit result
+// on the reference kernels. Prints, as JSON, how many draws met each mechanism.
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -11,7 +11,8 @@
 #include "partition/program.h"
 #include "tests/execute/trial.h"
 
-static const double tolerance = 1e-4;
+// In bf16 a split changes where values are rounded, so only gross errors can be told.
+static const double fp32_tolerance = 1e-4, bf16_tolerance = 0.1;
 
 typedef struct {
     const char *name;
@@ -29,6 +30,7 @@ static const char *const mechanism_names[MECHANISMS] = {
 
 typedef struct {
     const test_back_end *back_end;
+    cd_precision precision;
     test_place place, alone;
     int met[MECHANISMS];
     double worst_error;
@@ -159,10 +161,11 @@ static void count_mechanisms(test_bench *bench, const cd_program *program) {
 
 // ---- Results.
 
-// Against the largest value of the series, or 1. Counts of hits may flip on rounding.
+// Against the largest value of the series, or 1.
 static cd_status compare(test_bench *bench, const test_findings *split,
                          const test_findings *unsplit) {
     CD_REQUIRE(split->count == unsplit->count && split->count > 0);
+    double tolerance = bench->precision == CD_PRECISION_BF16 ? bf16_tolerance : fp32_tolerance;
     for (int s = 0; s < split->count; s++) {
         const test_series *got = &split->series[s], *wanted = &unsplit->series[s];
         double scale = 1;
@@ -219,7 +222,7 @@ static cd_status check_draw(cd_pool *pool, test_bench *bench, test_dice *dice,
     steps.batch = test_roll(dice, fewest, 7);
     steps.last_batch = test_roll(dice, 0, 1) ? steps.batch : test_roll(dice, fewest, steps.batch);
     steps.set_samples = test_roll(dice, 1, 6);
-    CD_TRY(test_steps_build(pool, job, CD_PRECISION_FP32, &steps));
+    CD_TRY(test_steps_build(pool, job, bench->precision, &steps));
     cd_request requests[2];
     const cd_plan *plans[2];
     requests[0] = requests[1] = draw_request(pool, dice, bench, job->job.network.layer_count);
@@ -278,7 +281,9 @@ static cd_status run_bench(test_bench *bench, int count, char **arguments) {
         if (strcmp(back_ends[i].name, count > 3 ? arguments[3] : "cpu") == 0)
             bench->back_end = &back_ends[i];
     if (count < 3 || !bench->back_end)
-        return CD_FAIL(CD_BAD_INPUT, "usage: draws FIRST COUNT [cpu|strict|cuda]");
+        return CD_FAIL(CD_BAD_INPUT, "usage: draws FIRST COUNT [cpu|strict|cuda [bf16]]");
+    bench->precision =
+        count > 4 && strcmp(arguments[4], "bf16") == 0 ? CD_PRECISION_BF16 : CD_PRECISION_FP32;
     CD_TRY(open_place(&bench->alone, cd_reference_open));
     CD_TRY(open_place(&bench->place, bench->back_end->open));
     real_device = *bench->place.device;

@@ -1,6 +1,7 @@
 // Jobs that do not fit in other tools. Every peak is the kernel's count for the whole process.
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/number.h"
 #include "tests/support/array.h"
@@ -66,7 +67,14 @@ static void an_activation_larger_than_any_rank(void **state) {
     test_outcome refusal = test_expect(3, CONVDIST(2, "job.yaml", "--restart", limit(128),
                                                    "memory.scratch=none", "train.steps=1"));
     assert_contains(refusal.err, "layer conv1 does not fit in 128 MiB");
-    assert_contains(refusal.err, "or on 4 ranks");
+    const char *advice = strstr(refusal.err, "It runs with memory.host=");
+    assert_non_null(advice);
+    char *rest;
+    int mebibytes = (int)strtol(advice + strlen("It runs with memory.host="), &rest, 10);
+    const char *ranks = test_format("%ld", strtol(rest + strlen("MiB, or on "), NULL, 10));
+    test_expect(
+        0, CONVDIST(0, "plan", "job.yaml", "--ranks", ranks, limit(128), "memory.scratch=none"));
+    train_as_planned(2, mebibytes, "memory.scratch=none");
 }
 
 static void a_sample_larger_than_any_rank(void **state) {

@@ -53,8 +53,17 @@ static void under_the_rules_of_a_gpu(void **state) {
                  TEST_WORDS("groups", "tiles", "host_homes", "files", "parking", "exchanges"));
 }
 
+static void in_bf16(void **state) {
+    (void)state;
+    test_expect(0, test_run(&(test_command){
+                       .program = CD_BINARY_DIR "/tests/draws",
+                       .arguments = TEST_WORDS("2000", THINNING > 1 ? "6" : "30", "strict", "bf16"),
+                       .ranks = 3}));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {test_in_folder(on_the_cpu),
-                                       test_in_folder(under_the_rules_of_a_gpu)};
+                                       test_in_folder(under_the_rules_of_a_gpu),
+                                       test_in_folder(in_bf16)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

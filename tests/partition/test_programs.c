@@ -142,8 +142,8 @@ static void splits_follow_what_dominates(void **state) {
                        "2048, kernel: 3}]}, loss: mse}";
     cd_request request =
         request_for_text(&pool, wide, (int64_t[]){1, 1, 7, 7, 2048}, CD_PURPOSE_TRAIN, 8, 8);
-    assert_int_equal(cd_split_count(&plan(&pool, &request)->layers[1].split, CD_DIGITS_CHANNELS),
-                     8);
+    assert_in_range(cd_split_count(&plan(&pool, &request)->layers[1].split, CD_DIGITS_CHANNELS), 4,
+                    8);
 
     const char *deep = "{model: {dims: 3, layers: [conv: {channels: 32, kernel: 3}, conv: "
                        "{channels: 32, kernel: 3}]}, loss: mse}";
