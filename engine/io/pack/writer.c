@@ -5,12 +5,12 @@
 #include "engine/io/axes.h"
 
 #define CHUNK_BYTES (256 * CD_KIB)
-#define ROWS_BYTES (16 * CD_KIB) // a chunk of labels for whole samples
 
 typedef struct {
     const cd_packed_array *array;
     cd_layout layout;
     int64_t block[CD_AXES];
+    bool contiguous; // blocks are whole samples, one after another
     hid_t dataset;
     float *values;
     char *stored, *deflated;
@@ -23,8 +23,11 @@ static void choose_block(writer *self) {
     int64_t bytes = cd_element_types[array->element].bytes;
     int64_t *block = self->block;
     memcpy(block, array->extent, sizeof self->block);
-    block[CD_N] =
-        array->dims ? 1 : cd_min(cd_max(ROWS_BYTES / bytes / block[CD_C], 1), block[CD_N]);
+    block[CD_N] = 1;
+    int64_t fitting = CHUNK_BYTES / (cd_extent_volume(block) * bytes);
+    self->contiguous = fitting > 0 && !array->gzip;
+    if (self->contiguous)
+        block[CD_N] = cd_min(fitting, array->extent[CD_N]);
     while (cd_extent_volume(block) * bytes > CHUNK_BYTES && cd_extent_is_image(block)) {
         int longest = CD_D;
         for (int axis = CD_H; axis < CD_C; axis++)
@@ -47,7 +50,8 @@ static cd_status create(writer *self) {
     cd_layout_array(&self->layout, array->element, &shape);
     to_stored(self, self->block, chunk);
     hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_chunk(creation, shape.rank, chunk);
+    if (!self->contiguous)
+        H5Pset_chunk(creation, shape.rank, chunk);
     if (array->gzip)
         H5Pset_deflate(creation, 1);
     hid_t space = cd_hdf5_space(shape.rank, shape.extent);
@@ -60,7 +64,33 @@ static cd_status create(writer *self) {
     return status;
 }
 
-static cd_status write_chunk(const writer *self, const cd_box *block) {
+static herr_t store_chunk(const writer *self, const cd_box *block) {
+    hsize_t origin[CD_AXES];
+    to_stored(self, block->begin, origin);
+    if (!self->array->gzip)
+        return H5Dwrite_chunk(self->dataset, H5P_DEFAULT, 0, origin, self->bytes, self->stored);
+    size_t bytes = libdeflate_zlib_compress(self->compressor, self->stored, self->bytes,
+                                            self->deflated, self->room);
+    return H5Dwrite_chunk(self->dataset, H5P_DEFAULT, 0, origin, bytes, self->deflated);
+}
+
+static herr_t store_samples(const writer *self, const cd_box *box) {
+    hsize_t origin[CD_AXES];
+    hsize_t count[CD_AXES];
+    to_stored(self, box->begin, origin);
+    to_stored(self, box->end, count);
+    count[0] -= origin[0];
+    hid_t stored = H5Dget_space(self->dataset);
+    hid_t held = cd_hdf5_space(1, &(int64_t){cd_box_volume(box)});
+    H5Sselect_hyperslab(stored, H5S_SELECT_SET, origin, NULL, count, NULL);
+    herr_t result = H5Dwrite(self->dataset, cd_hdf5_type(self->array->element), held, stored,
+                             H5P_DEFAULT, self->stored);
+    cd_hdf5_release(held);
+    cd_hdf5_release(stored);
+    return result;
+}
+
+static cd_status write_block(const writer *self, const cd_box *block) {
     const cd_packed_array *array = self->array;
     cd_box whole = cd_box_whole(array->extent);
     cd_box box = cd_box_intersect(block, &whole);
@@ -73,13 +103,8 @@ static cd_status write_chunk(const writer *self, const cd_box *block) {
         CD_TRY(array->fill(array->context, &sample));
     }
     CD_REQUIRE(cd_element_store(array->element, self->values, cd_box_volume(block), self->stored));
-    size_t bytes = array->gzip ? libdeflate_zlib_compress(self->compressor, self->stored,
-                                                          self->bytes, self->deflated, self->room)
-                               : self->bytes;
-    hsize_t origin[CD_AXES];
-    to_stored(self, block->begin, origin);
-    if (H5Dwrite_chunk(self->dataset, H5P_DEFAULT, 0, origin, bytes,
-                       array->gzip ? self->deflated : self->stored) < 0)
+    box = cd_box_intersect(block, &whole);
+    if ((self->contiguous ? store_samples(self, &box) : store_chunk(self, block)) < 0)
         return cd_hdf5_fail(CD_FAILED, "cannot write", array->path);
     return CD_OK;
 }
@@ -102,7 +127,7 @@ cd_status cd_packed_array_write(const cd_packed_array *array) {
     cd_box cells = cd_grid_cover(self.block, &whole);
     for (int64_t index = 0; status == CD_OK && index < cd_box_volume(&cells); index++) {
         cd_box block = cd_grid_block(self.block, &cells, index);
-        status = write_chunk(&self, &block);
+        status = write_block(&self, &block);
     }
     cd_hdf5_release(self.dataset);
     libdeflate_free_compressor(self.compressor);

@@ -1,5 +1,5 @@
-// Writes the arrays of a packed set, channels last, in chunks that hold one sample or a compact
-// part of one, so that shuffling and cropping read little that they do not use.
+// Writes the arrays of a packed set, channels last, so that shuffling and cropping read little that
+// they do not use: small samples one after another, and large ones in compact chunks.
 #pragma once
 
 #include "engine/io/formats/hdf5.h"
