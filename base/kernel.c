@@ -56,6 +56,32 @@ cd_conv_shape cd_conv_shape_of(const cd_conv *conv, const cd_view operand[CD_CON
     return shape;
 }
 
+int64_t cd_conv_elements(const cd_conv_shape *shape, int slot) {
+    const int64_t *space = slot == CD_CONV_X   ? shape->x
+                           : slot == CD_CONV_Y ? shape->y
+                                               : shape->size;
+    int64_t rows = slot == CD_CONV_W ? shape->filters : shape->samples;
+    int64_t channels = slot == CD_CONV_X   ? shape->channels
+                       : slot == CD_CONV_Y ? shape->filters
+                                           : shape->channels / cd_max(shape->groups, 1);
+    return rows * space[0] * space[1] * space[2] * channels;
+}
+
+// Each row of the product must be one run of x. So from the innermost axis out, the window covers
+// whole axes, and after the first axis that it does not cover it is a single tap.
+bool cd_conv_is_matmul(const cd_conv_shape *shape) {
+    bool covering = true, matmul = shape->groups == 1;
+    for (int i = CD_SPATIAL - 1; i >= 0; i--) {
+        bool covers = shape->y[i] == 1 && shape->size[i] == shape->x[i] &&
+                      (shape->size[i] == 1 || shape->dilation[i] == 1);
+        bool single = shape->size[i] == 1 && shape->y[i] == shape->x[i] &&
+                      (shape->y[i] == 1 || shape->stride[i] == 1);
+        covering &= covers;
+        matmul &= shape->before[i] == 0 && (covering || single);
+    }
+    return matmul;
+}
+
 double cd_conv_flops(const cd_conv_shape *shape) {
     double flops = 2.0 * (double)shape->samples * (double)shape->filters * (double)shape->channels /
                    (double)cd_max(shape->groups, 1);

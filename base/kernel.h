@@ -204,5 +204,11 @@ bool cd_kernel_writes(const cd_kernel *kernel, int slot);
 // Reads the boxes and types of the operands, not their memory.
 cd_conv_shape cd_conv_shape_of(const cd_conv *conv, const cd_view operand[CD_CONV_OPERANDS]);
 
+// The elements of CD_CONV_X, CD_CONV_W or CD_CONV_Y.
+int64_t cd_conv_elements(const cd_conv_shape *shape, int slot);
+
+// Whether x, as it lies in memory, is a matrix that w multiplies: a dense or 1x1 layer.
+bool cd_conv_is_matmul(const cd_conv_shape *shape);
+
 // Multiplications and additions of the direct method.
 double cd_conv_flops(const cd_conv_shape *shape);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define CD_INLINE static inline __host__ __device__
+#define CD_INLINE static __forceinline__ __host__ __device__
 #else
 #define CD_INLINE static inline
 #endif

@@ -27,7 +27,7 @@ typedef struct {
 struct cd_lazy_queues {
     schedule live, *current;
     int64_t recordings;
-    place event[CD_EVENTS];
+    place event[CD_LAZY_EVENTS];
 };
 
 static void *allocate(size_t bytes) {
@@ -76,13 +76,13 @@ void cd_lazy_push(cd_lazy_queues *queues, cd_queue queue, cd_lazy_action action,
 }
 
 void cd_lazy_mark(cd_lazy_queues *queues, cd_queue queue, int event) {
-    CD_REQUIRE(event >= 0 && event < CD_EVENTS);
+    CD_REQUIRE(event >= 0 && event < CD_LAZY_EVENTS);
     const schedule *items = queues->current;
     queues->event[event] = (place){items->number, queue, items->queue[queue].pushed};
 }
 
 static cd_status check_event(const cd_lazy_queues *queues, int event) {
-    CD_REQUIRE(event >= 0 && event < CD_EVENTS);
+    CD_REQUIRE(event >= 0 && event < CD_LAZY_EVENTS);
     if (queues->event[event].schedule != queues->current->number)
         return CD_FAIL(CD_FAILED, "strict device: a wait for event %d crosses a recording", event);
     return CD_OK;

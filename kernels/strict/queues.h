@@ -6,6 +6,8 @@
 
 #include "base/device.h"
 
+enum { CD_LAZY_EVENTS = 2 * CD_EVENTS };
+
 typedef cd_status (*cd_lazy_action)(void *argument);
 
 typedef struct cd_lazy_queues cd_lazy_queues;

@@ -130,8 +130,9 @@ static cd_status perform(cd_device *device, const test_trial *trial, const layou
                             trial->combine);
     if (trial->operation == TEST_FILL)
         return device->fill(device, CD_QUEUE_COMPUTE, &call.operand[0], trial->value);
-    if (trial->number % 2 == 0)
-        CD_TRY(device->bind(device, &call));
+    // Binding is optional. It refuses a precision that a card would run too slowly.
+    if (trial->number % 2 == 0 && device->bind(device, &call) == CD_FAILED)
+        return CD_FAILED;
     return device->run(device, CD_QUEUE_COMPUTE, &call);
 }
 

@@ -1,0 +1,5 @@
+include(Cuda)
+if(TARGET nvidia::nccl)
+  find_package(Threads REQUIRED)
+  cd_module(nccl transport.c USES nvidia::nccl nvidia::cudart Threads::Threads)
+endif()

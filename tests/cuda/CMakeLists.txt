@@ -1,0 +1,27 @@
+# The CUDA back end, checked without a card. Where it is not built, these tests report skipped.
+if(NOT TARGET convdist_cuda)
+  add_test(NAME cuda.not_built COMMAND sh -c "exit 77")
+  set_tests_properties(cuda.not_built PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+# A misaligned access, which a card would trap, ends the process.
+file(GLOB sources CONFIGURE_DEPENDS stand_in/*.c)
+if(NOT TARGET convdist_nccl)
+  list(FILTER sources EXCLUDE REGEX "/nccl\\.c$")
+endif()
+find_package(MPI REQUIRED COMPONENTS C)
+add_library(cd_stand_in SHARED ${sources})
+set_target_properties(cd_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_include_directories(cd_stand_in SYSTEM PRIVATE ${CD_cudart_INCLUDE} ${CD_cudnn_INCLUDE}
+                           ${CD_nvrtc_INCLUDE} ${CD_cublasLt_INCLUDE}
+                           $<$<TARGET_EXISTS:convdist_nccl>:${CD_nccl_INCLUDE}>)
+target_compile_definitions(cd_stand_in PRIVATE CD_CUDNN_LIBRARY="${CD_cudnn_LIBRARY}"
+                           CD_NVRTC_LIBRARY="${CD_nvrtc_LIBRARY}"
+                           CD_CUBLAS_LIBRARY="${CD_cublasLt_LIBRARY}")
+target_compile_options(cd_stand_in PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error
+                                           -ffp-contract=off)
+target_link_libraries(cd_stand_in PRIVATE cd_kernels MPI::MPI_C)
+target_link_options(cd_stand_in PRIVATE LINKER:--exclude-libs,ALL)
+
+cd_test(compile USES cd_cuda)
