@@ -1,9 +1,11 @@
 #include "engine/io/progress.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -13,11 +15,11 @@ static uint64_t input_key(const cd_progress_record *progress, int file) {
     const cd_outputs *outputs = progress->outputs;
     const cd_store *store = &outputs->options.set->fields[CD_SOURCE_INPUT].store;
     const cd_source_file *input = &store->sources.files[file];
-    const char *result = outputs->folder ? outputs->paths[file] + strlen(outputs->folder) : NULL;
-    uint64_t key = cd_random_mix(cd_file_stamp(input->path), (uint64_t)input->part);
+    uint64_t key =
+        cd_random_mix(progress->network ^ cd_file_stamp(input->path), (uint64_t)input->part);
     key = cd_hash_text(key,
                        cd_field_layout(&outputs->options.set->fields[CD_SOURCE_INPUT], file)->axes);
-    return cd_hash_text(cd_hash_text(key, input->name), result);
+    return cd_hash_text(key, input->name);
 }
 
 static uint64_t network_key(const cd_results_options *options) {
@@ -48,40 +50,63 @@ void cd_progress_create(cd_pool *pool, const cd_outputs *outputs, cd_progress_re
         .network = network_key(&outputs->options),
         .state = CD_NEW(pool, int64_t, numbers),
         .state_bytes = numbers * (int64_t)sizeof(int64_t),
+        .lock = -1,
     };
 }
 
+static const char *own_folder(cd_pool *pool, const cd_progress_record *progress) {
+    return cd_pool_printf(pool, "%s/%016" PRIx64, progress->work, progress->identity);
+}
+
 const char *cd_progress_path(cd_pool *pool, const cd_progress_record *progress, int output) {
-    return cd_pool_printf(pool, "%s/%016" PRIx64 "-%d", progress->work, progress->identity, output);
+    return cd_pool_printf(pool, "%s/%d", own_folder(pool, progress), output);
 }
 
 static const char *record_path(cd_pool *pool, const cd_progress_record *progress) {
-    return cd_pool_printf(pool, "%s/%016" PRIx64 "-done", progress->work, progress->identity);
+    return cd_pool_printf(pool, "%s/done", own_folder(pool, progress));
 }
 
 static const char *journal_path(cd_pool *pool, const cd_progress_record *progress) {
     return cd_pool_printf(pool, "%s/" CD_JOURNAL_NAME, progress->outputs->folder);
 }
 
-static int by_key(const void *a, const void *b) {
+// The journal only grows: the last entry for a result says what made it.
+typedef struct {
+    uint64_t result, maker;
+} entry;
+
+static entry entry_of(const cd_progress_record *progress, int file) {
+    const cd_outputs *outputs = progress->outputs;
+    return (entry){cd_hash_text(0, outputs->paths[file] + strlen(outputs->folder)),
+                   input_key(progress, file)};
+}
+
+typedef struct {
+    entry expected;
+    int file;
+} claim;
+
+static int by_result(const void *a, const void *b) {
     return memcmp(a, b, sizeof(uint64_t));
 }
 
-// The journal is the network's key, and then one for each result. Gives the latter, sorted.
-static size_t read_journal(cd_pool *pool, cd_progress_record *progress, uint64_t **keys) {
-    FILE *file = fopen(journal_path(pool, progress), "rbe");
-    uint64_t key = 0;
-    size_t count = 0;
-    *keys = NULL;
-    progress->journal_valid =
-        file && fread(&key, sizeof key, 1, file) == 1 && key == progress->network;
-    while (progress->journal_valid && fread(&key, sizeof key, 1, file) == 1)
-        *CD_PUSH(pool, *keys, count) = key;
-    if (file)
-        fclose(file);
-    if (count)
-        qsort(*keys, count, sizeof key, by_key);
-    return count;
+// For each input, whether the journal says that this network made its result.
+static bool *read_journal(cd_pool *pool, const cd_progress_record *progress) {
+    size_t count = (size_t)progress->outputs->count;
+    bool *ours = CD_NEW(pool, bool, count);
+    claim *claims = CD_NEW(pool, claim, count);
+    for (int file = 0; file < (int)count; file++)
+        claims[file] = (claim){entry_of(progress, file), file};
+    qsort(claims, count, sizeof *claims, by_result);
+    FILE *journal = fopen(journal_path(pool, progress), "rbe");
+    for (entry next; journal && fread(&next, sizeof next, 1, journal) == 1;) {
+        const claim *found = bsearch(&next, claims, count, sizeof *claims, by_result);
+        if (found)
+            ours[found->file] = found->expected.maker == next.maker;
+    }
+    if (journal)
+        fclose(journal);
+    return ours;
 }
 
 static void read_record(cd_pool *pool, cd_progress_record *progress) {
@@ -99,13 +124,9 @@ static cd_status load(cd_pool *pool, cd_progress_record *progress) {
     for (int file = 0; file < set->file_count; file++)
         progress->identity = cd_random_mix(progress->identity, input_key(progress, file));
     read_record(pool, progress);
-    uint64_t *keys = NULL;
-    size_t key_count = outputs->folder ? read_journal(pool, progress, &keys) : 0;
-    // A forced run makes everything again, but not what it had made itself when it was stopped.
-    if (outputs->options.force && !cd_file_stamp(record_path(pool, progress))) {
-        progress->journal_valid = false;
-        key_count = 0;
-    }
+    // A forced run makes everything again, unless it is taking up one that was stopped.
+    bool afresh = outputs->options.force && !cd_file_stamp(record_path(pool, progress));
+    const bool *ours = outputs->folder && !afresh ? read_journal(pool, progress) : NULL;
     for (int file = 0; file < set->file_count; file++) {
         int output = outputs->folder ? file : 0;
         int64_t samples = cd_set_extent(set, CD_SOURCE_INPUT, file)[CD_N];
@@ -115,8 +136,7 @@ static cd_status load(cd_pool *pool, cd_progress_record *progress) {
             *done = 0;
         if (!cd_file_stamp(outputs->paths[output]))
             continue;
-        uint64_t key = input_key(progress, file);
-        if (key_count && bsearch(&key, keys, key_count, sizeof key, by_key))
+        if (ours && ours[file])
             *done = samples;
         else if (!outputs->options.force)
             return CD_FAIL(CD_BAD_INPUT, "%s exists%s; --force replaces it", outputs->paths[output],
@@ -140,12 +160,24 @@ static cd_status put(const char *path, const char *mode, const void *data, int64
     return cd_written_close(file, path, CD_OK);
 }
 
+// Gives 0, or else why not. Some file systems have no locks.
+static int take_lock(cd_pool *pool, const char *folder, int *lock) {
+    *lock = open(cd_pool_printf(pool, "%s/lock", folder), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    return *lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+}
+
 cd_status cd_progress_start(cd_progress_record *progress) {
     cd_pool pool = {0};
-    cd_status status = cd_folder_make(progress->work);
-    if (status == CD_OK && progress->outputs->folder && !progress->journal_valid)
-        status =
-            put(journal_path(&pool, progress), "wbe", &progress->network, sizeof progress->network);
+    const char *folder = own_folder(&pool, progress);
+    cd_status status = cd_folder_make(folder);
+    if (status == CD_OK && take_lock(&pool, folder, &progress->lock) == EWOULDBLOCK) {
+        cd_file_close(&progress->lock);
+        status = CD_FAIL(CD_BAD_INPUT, "another run is making %s from the same inputs",
+                         progress->outputs->options.to);
+    }
+    // The journal marks the folder as one of results from the start.
+    if (status == CD_OK && progress->outputs->folder)
+        status = put(journal_path(&pool, progress), "abe", "", 0);
     cd_pool_free(&pool);
     CD_TRY(status);
     return cd_progress_save(progress); // an older record may tell of files that are gone
@@ -163,25 +195,60 @@ cd_status cd_progress_save(const cd_progress_record *progress) {
 }
 
 cd_status cd_progress_note(const cd_progress_record *progress, const int *outputs, int count) {
+    const cd_outputs *all = progress->outputs;
+    for (int i = 0; i < count && !all->options.force; i++)
+        if (cd_file_stamp(all->paths[outputs[i]]))
+            return CD_FAIL(CD_BAD_INPUT, "%s was made while this ran; --force replaces it",
+                           all->paths[outputs[i]]);
+    if (!all->folder)
+        return CD_OK;
     cd_pool pool = {0};
-    uint64_t *keys = CD_NEW(&pool, uint64_t, count);
+    entry *entries = CD_NEW(&pool, entry, count);
     for (int i = 0; i < count; i++) {
-        keys[i] = input_key(progress, outputs[i]);
-        // Or a run that is killed here would take what it was forced to replace for its own.
-        unlink(progress->outputs->paths[outputs[i]]);
+        entries[i] = entry_of(progress, outputs[i]);
+        // Or a run that is killed here would later take the old file for its own.
+        unlink(all->paths[outputs[i]]);
     }
     cd_status status =
-        put(journal_path(&pool, progress), "abe", keys, count * (int64_t)sizeof *keys);
+        put(journal_path(&pool, progress), "abe", entries, count * (int64_t)sizeof *entries);
     cd_pool_free(&pool);
     return status;
 }
 
-void cd_progress_remove(const cd_progress_record *progress) {
-    DIR *folder = opendir(progress->work);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        if (strspn(entry->d_name, "0123456789abcdef") == 16)
-            unlinkat(dirfd(folder), entry->d_name, 0);
+static void remove_folder(const char *path) {
+    DIR *folder = opendir(path);
+    for (const struct dirent *file; folder && (file = readdir(folder));)
+        unlinkat(dirfd(folder), file->d_name, 0);
     if (folder)
         closedir(folder);
-    rmdir(progress->work);
+    rmdir(path);
+}
+
+static void remove_abandoned(cd_pool *pool, const char *work) {
+    DIR *folder = opendir(work);
+    for (const struct dirent *run; folder && (run = readdir(folder));) {
+        const char *path = cd_pool_printf(pool, "%s/%s", work, run->d_name);
+        int lock = -1;
+        // A run takes its lock before it writes its record.
+        if (strspn(run->d_name, "0123456789abcdef") == 16 &&
+            cd_file_stamp(cd_pool_printf(pool, "%s/done", path)) &&
+            take_lock(pool, path, &lock) == 0)
+            remove_folder(path);
+        cd_file_close(&lock);
+    }
+    if (folder)
+        closedir(folder);
+}
+
+void cd_progress_end(cd_progress_record *progress, bool clear) {
+    cd_pool pool = {0};
+    bool owned = progress->lock >= 0;
+    cd_file_close(&progress->lock); // first, since NFS cannot remove a file that is open
+    if (clear && owned)
+        remove_folder(own_folder(&pool, progress));
+    if (clear) {
+        remove_abandoned(&pool, progress->work);
+        rmdir(progress->work);
+    }
+    cd_pool_free(&pool);
 }

@@ -81,10 +81,10 @@ void cd_results_close(cd_results *results) {
     if (!results)
         return;
     cd_file_close(&results->file);
-    // Where nothing would be taken up again, nothing is left behind.
-    if (results->done_before && results->world->rank == 0 &&
-        (results->left == 0 || (results->started && results->left == results->set->facts.samples)))
-        cd_progress_remove(&results->progress);
+    // A run that fails before it has done anything leaves nothing.
+    bool fruitless = results->progress.lock >= 0 && results->left == results->set->facts.samples;
+    if (results->done_before && results->world->rank == 0)
+        cd_progress_end(&results->progress, results->left == 0 || fruitless);
     cd_pool_free(&results->pool);
     free(results);
 }
@@ -242,31 +242,45 @@ cd_status cd_results_write(cd_results *results, const cd_view *view) {
 
 // ---- Finishing.
 
-static cd_status finish(cd_results *results, cd_pool *pool, int index) {
+// Sets `whole` to the file that is to get the output's name.
+static cd_status encode(cd_results *results, cd_pool *pool, int index, const char **whole) {
     cd_output output;
     CD_TRY(cd_output_describe(&results->outputs, index, results->extent, &output));
     output.writing.array.offset = results->offsets[index];
-    const char *plain_path = cd_progress_path(pool, &results->progress, index);
+    const char *plain_path = *whole = cd_progress_path(pool, &results->progress, index);
     CD_TRY(cd_folder_make(cd_path_folder(pool, output.writing.name)));
     if (output.format && !output.format->encode)
-        return cd_file_publish(plain_path, output.writing.name);
+        return CD_OK;
 
-    const char *path = cd_pool_printf(pool, "%s.encoded", plain_path);
+    *whole = cd_pool_printf(pool, "%s.encoded", plain_path);
     FILE *plain = fopen(plain_path, "rbe");
     if (!plain)
         return CD_FAIL(CD_FAILED, "cannot read %s: %s", plain_path, strerror(errno));
-    cd_status status = output.format ? output.format->encode(&output.writing, plain, path)
-                                     : cd_csv_encode(&results->outputs, &output, plain, path);
+    cd_status status = output.format ? output.format->encode(&output.writing, plain, *whole)
+                                     : cd_csv_encode(&results->outputs, &output, plain, *whole);
     fclose(plain);
-    CD_TRY(status);
-    CD_TRY(cd_file_publish(path, output.writing.name));
-    unlink(plain_path);
-    return CD_OK;
+    if (status == CD_OK)
+        unlink(plain_path);
+    return status;
 }
 
-// Counts the batch as done, and finishes the outputs that it makes whole. Ranks take turns at that.
-static cd_status finish_all(cd_results *results, cd_pool *pool) {
+// Ranks take turns.
+static cd_status finish(cd_results *results, cd_pool *pool, const int *outputs, int count) {
     const cd_world *world = results->world;
+    const char **paths = CD_NEW(pool, const char *, count);
+    cd_status status = CD_OK;
+    for (int i = world->rank; i < count && status == CD_OK; i += world->ranks)
+        status = encode(results, pool, outputs[i], &paths[i]);
+    CD_TRY(cd_world_agree(world, status));
+    CD_TRY(cd_world_agree(
+        world, world->rank == 0 ? cd_progress_note(&results->progress, outputs, count) : CD_OK));
+    for (int i = world->rank; i < count && status == CD_OK; i += world->ranks)
+        status = cd_file_publish(paths[i], results->outputs.paths[outputs[i]]);
+    return cd_world_agree(world, status);
+}
+
+// Counts the batch as done, and finishes the outputs that it makes whole.
+static cd_status finish_all(cd_results *results, cd_pool *pool) {
     int *whole = NULL;
     int count = 0;
     for (int64_t sample = 0; sample < results->batch.count; sample++) {
@@ -276,15 +290,7 @@ static cd_status finish_all(cd_results *results, cd_pool *pool) {
         if (--results->left == 0 || (results->outputs.folder && last))
             *CD_PUSH(pool, whole, count) = output_of(results, file);
     }
-    if (count == 0)
-        return CD_OK;
-    cd_status status = CD_OK;
-    if (results->outputs.folder && world->rank == 0)
-        status = cd_progress_note(&results->progress, whole, count);
-    CD_TRY(cd_world_agree(world, status));
-    for (int i = world->rank; i < count && status == CD_OK; i += world->ranks)
-        status = finish(results, pool, whole[i]);
-    return cd_world_agree(world, status);
+    return count ? finish(results, pool, whole, count) : CD_OK;
 }
 
 cd_status cd_results_commit(cd_results *results, bool stopping) {

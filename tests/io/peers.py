@@ -158,6 +158,9 @@ def check_volumes():
 
 def check_windows():
     import torch
+
+    # MONAI's networks, which are not used here, want a decorator that PyTorch has dropped.
+    torch.jit.interface = getattr(torch.jit, "interface", lambda kind: kind)
     from monai.inferers import sliding_window_inference
     from torch import nn
 

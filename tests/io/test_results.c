@@ -151,6 +151,35 @@ static void a_folder_skips_what_these_weights_finished(void **state) {
     assert_copy_refused(set, (cd_results_options){.to = "new/*.png"}, "would both give new/a.png");
 }
 
+static void runs_share_a_folder_but_not_their_inputs(void **state) {
+    (void)state;
+    test_array input = test_pattern("x", "nchw", SMALL);
+    test_hdf5_write("a.h5", input, H5T_NATIVE_UINT8);
+    test_hdf5_write("b.h5", input, H5T_NATIVE_UINT8);
+    test_set first = {.data.train = {PATHS("a.h5")}};
+    test_set other = {.data.train = {PATHS("b.h5")}};
+    test_set_open(&first);
+    cd_results_options options = {
+        .world = &test_alone, .set = first.set, .to = "out", .channels = 2};
+    cd_results *results;
+    cd_sampler *sampler;
+    assert_ok(cd_results_open(&options, &results));
+    assert_ok(cd_sampler_open(first.set, &(cd_sampler_options){0}, &sampler));
+    cd_view view = test_set_read(&first, NULL);
+    assert_ok(cd_results_begin(results, sampler, &(cd_batch){.count = 7}, EXTENT(1, 1, 9, 11, 2)));
+    assert_ok(cd_results_write(results, &view));
+
+    assert_copy_refused(first, options, "another run");
+    assert_copies(other, options, INT64_MAX, 7);
+    assert_ok(cd_results_commit(results, false));
+    cd_results_close(results);
+    cd_sampler_close(sampler);
+    test_set_close(&first);
+    assert_arrays_close(test_hdf5_read("out/a.h5", "prediction"), input, 0);
+    assert_copies((test_set){.data.train = {PATHS("a.h5", "b.h5")}}, options, INT64_MAX, 0);
+    assert_int_equal(count_entries("out"), 3);
+}
+
 static void tables_have_names_that_stay_text(void **state) {
     (void)state;
     static const char *const files[] = {"=1+2.npy", "a, \"b\".npy", "plain.npy"};
@@ -188,6 +217,7 @@ int main(void) {
         test_in_folder(nothing_is_replaced_unasked_and_no_input_ever),
         test_in_folder(a_stopped_result_is_taken_up_by_the_same_network),
         test_in_folder(a_folder_skips_what_these_weights_finished),
+        test_in_folder(runs_share_a_folder_but_not_their_inputs),
         test_in_folder(tables_have_names_that_stay_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
