@@ -36,7 +36,7 @@ static const char *const validation_keys[] = {"data.val", "data.val_fraction", "
 static bool is_under(const char *key, const char *const *keys) {
     for (; *keys; keys++) {
         size_t length = strlen(*keys);
-        if (strncmp(key, *keys, length) == 0 && strchr(".[", key[length]))
+        if (strncmp(key, *keys, length) == 0 && (key[length] == '.' || key[length] == '\0'))
             return true;
     }
     return false;
@@ -83,7 +83,7 @@ static void compare(cd_pool *pool, cd_changes *changes, const char *key, json_t 
         json_decref(names);
     } else if (json_is_object(json_array_get(before, 0)) && json_is_array(after)) {
         for (size_t i = 0; i < json_array_size(before) || i < json_array_size(after); i++)
-            compare(pool, changes, cd_pool_printf(pool, "%s[%zu]", key, i),
+            compare(pool, changes, cd_pool_printf(pool, "%s.%zu", key, i),
                     json_array_get(before, i), json_array_get(after, i));
     } else {
         note(pool, changes, key, before, after);

@@ -14,6 +14,9 @@
 // A run that is only foreseen has this many ranks on a node, or one a processor if that is more.
 enum { FORESEEN_NODE_RANKS = 8 };
 
+// Code and libraries' tables that a process has yet to touch when it surveys its site.
+#define LATER_BYTES (6 * CD_MIB)
+
 // The rest of what is free is left for the kernel, the launcher and whatever else starts later.
 static int64_t usable(int64_t free_bytes) {
     return free_bytes / 10 * 9;
@@ -93,12 +96,21 @@ static cd_status choose_device(cd_pool *pool, const cd_job *job, const cd_world 
 }
 
 static void describe_machine(cd_site *site) {
+    site->machine.precision = site->precision;
     if (site->device == CD_DEVICE_CUDA)
         cd_cuda_describe(&site->machine);
     else if (site->device == CD_DEVICE_STRICT)
         cd_strict_describe(&site->machine);
     else
         cd_cpu_describe(&site->machine);
+}
+
+// The tabled allowance is for the usual libraries; another MPI or a long file list may take more.
+static cd_status allow_for_process(const cd_world *world, cd_machine *machine) {
+    int64_t bytes = cd_round_up(cd_host_peak_bytes(), CD_MIB) + LATER_BYTES;
+    CD_TRY(cd_world_max(world, &bytes, 1));
+    machine->process_bytes = cd_max(machine->process_bytes, bytes);
+    return CD_OK;
 }
 
 // A limit above what is free would only get the run killed, so the smaller one holds.
@@ -175,6 +187,7 @@ cd_status cd_site_survey(cd_pool *pool, const cd_job *job, const cd_world *world
                                                        : CD_PRECISION_FP32;
     CD_TRY(count_threads(world, ranks, &site->machine));
     describe_machine(site);
+    CD_TRY(allow_for_process(world, &site->machine));
     CD_TRY(find_limits(pool, job, world, ranks != 0, device.free_bytes, site));
     site->description = describe_site(pool, job, site, &device);
     return CD_OK;

@@ -17,7 +17,7 @@
 
 // The file has three lines: the owner in words; its kernel's and process table's identity with its
 // process number; and the count of its heartbeats.
-enum { NOTE_BYTES = 512, SILENCE_SECONDS = 8, LOOKS_PER_SECOND = 10 };
+enum { NOTE_BYTES = 512, SILENCE_SECONDS = 5, LOOKS_PER_SECOND = 10 };
 
 struct cd_lock {
     char folder[PATH_MAX], path[PATH_MAX + 8];
