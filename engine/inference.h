@@ -28,6 +28,7 @@ typedef struct {
     cd_stage stage;
     int64_t result[CD_AXES]; // for one sample, before any argmax
     const cd_target *target; // what the losses want
+    int64_t softmaxes;       // with argmax: how many class numbers a pixel gets
     bool padded, windowed;
     int64_t run_samples, runs; // the most in one batch; how many runs there have been
 

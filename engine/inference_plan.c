@@ -165,6 +165,11 @@ static cd_status shape_windows(const cd_setup *setup, cd_inference *inference) {
         split_off_losses(inference);
     cd_step_options options = options_for(setup, inference, window->input);
     options.purpose = CD_PURPOSE_PREDICT;
+    if (window->argmax) {
+        cd_step classes;
+        CD_TRY(cd_step_build(&stage->pool, &inference->network, &options, &classes));
+        inference->softmaxes = window->groups = classes.target.extent[CD_C];
+    }
     options.argmax = false;
     CD_TRY(cd_stage_add(stage, &inference->network, &options, window->batch));
     if (stage->steps[0].flat)
@@ -187,7 +192,11 @@ cd_status cd_inference_shape(const cd_setup *setup, cd_inference *inference) {
         return CD_FAIL(CD_BAD_INPUT, "%s has no `loss` to evaluate", setup->job->path);
     inference->windowed =
         choose_window(setup, inference->group.extent, inference->window_options.input);
-    return inference->windowed ? shape_windows(setup, inference) : shape_whole(setup, inference);
+    if (inference->windowed)
+        return shape_windows(setup, inference);
+    CD_TRY(shape_whole(setup, inference));
+    inference->softmaxes = inference->target->extent[CD_C];
+    return CD_OK;
 }
 
 // The scorer runs on the host, in a few megabytes or else the least that it can.

@@ -52,6 +52,7 @@ static cd_status blend(flow *feed) {
 cd_status cd_inference_open(const cd_setup *setup, const cd_weights *weights, cd_dataset *set,
                             cd_sampler_options options, cd_inference *inference) {
     options.one_size = true;
+    options.padded = inference->padded;
     options.size = inference->group.size;
     CD_TRY(cd_setup_agree(setup, cd_sampler_open(set, &options, &inference->sampler)));
     CD_TRY(cd_stage_open(setup, weights, &inference->stage));

@@ -66,6 +66,7 @@ static cd_status open_results(prediction *run, const cd_size_class *largest) {
         .flat = probe.stage.steps[0].flat,
         .channels = probe.result[CD_C],
         .argmax = setup->job->predict.argmax,
+        .groups = setup->job->predict.argmax ? probe.softmaxes : 0,
         .also_read = list_job_files(setup),
     };
     cd_inference_free(&probe);

@@ -8,6 +8,9 @@
 // Rank 0 remembers recipes, since sets of several sizes come back to each size again and again.
 #define KNOWN_RECIPES_BYTES (CD_MIB / 2)
 
+// Two batches at this rate take a fiftieth of a step to read: not worth the memory to hide.
+#define NEGLIGIBLE_BYTES_PER_SECOND 40e6
+
 cd_status cd_stage_add(cd_stage *stage, const cd_network *network, const cd_step_options *options,
                        int64_t samples) {
     int work = stage->request.work_count;
@@ -136,7 +139,9 @@ void cd_stage_allow_reading_ahead(cd_stage *stage, int64_t samples) {
                     stage->request.machine.ranks;
     cd_plan *plan = stage->plan;
     int64_t spare = stage->request.limits.host_bytes - plan->peak_host_bytes;
-    if (!plan->fits || wanted <= 2 * CD_MIB || wanted > (double)cd_min(spare / 2, 256 * CD_MIB))
+    if (!plan->fits || wanted <= 2 * CD_MIB ||
+        wanted < plan->step_seconds * NEGLIGIBLE_BYTES_PER_SECOND ||
+        wanted > (double)cd_min(spare / 2, 256 * CD_MIB))
         return;
     stage->ahead_bytes = (int64_t)wanted;
     plan->peak_host_bytes += stage->ahead_bytes;
