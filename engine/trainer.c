@@ -254,7 +254,9 @@ cd_status cd_trainer_step(cd_trainer *trainer, double rate, cd_position *positio
     }
     *samples = cd_min(trainer->setup->job->train.batch, trainer->positions - position->first);
     cd_batch batch = {position->epoch, position->first, *samples, &trainer->stage.steps[0].target};
-    CD_TRY(run_batch(trainer, &batch, position->step + 1, rate, loss));
+    cd_status status = run_batch(trainer, &batch, position->step + 1, rate, loss);
+    if (status != CD_OK)
+        return CD_FAIL(status, "step %lld: %s", (long long)position->step + 1, cd_error_message());
     if (!isfinite(*loss))
         return explain_loss(trainer, batch, position->step + 1, *loss);
     position->step++;

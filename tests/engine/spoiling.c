@@ -1,5 +1,5 @@
-// Linked around cd_transport_open. With SPOIL=halo, rank 1 loses each message of SPOIL_BYTES that
-// it receives; with SPOIL=sum, its share is left out of each all-reduce of floats.
+// Linked around cd_transport_open. With SPOIL=halo, rank 1 loses the first message that it
+// receives; with SPOIL=sum, its share is left out of each all-reduce of floats.
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,12 +7,13 @@
 
 static cd_transport whole;
 
-static cd_status lose_messages(cd_transport *transport, const cd_message *sends, int send_count,
-                               const cd_message *receives, int receive_count) {
+static cd_status lose_message(cd_transport *transport, const cd_message *sends, int send_count,
+                              const cd_message *receives, int receive_count) {
     cd_status status = whole.exchange(transport, sends, send_count, receives, receive_count);
-    for (int i = 0; i < receive_count; i++)
-        if (receives[i].bytes == strtol(getenv("SPOIL_BYTES"), NULL, 10))
-            memset(receives[i].data, 0, (size_t)receives[i].bytes);
+    if (receive_count > 0) {
+        memset(receives[0].data, 0, (size_t)receives[0].bytes);
+        transport->exchange = whole.exchange;
+    }
     return status;
 }
 
@@ -29,10 +30,11 @@ opener open_spoiling __asm__("__wrap_cd_transport_open");
 
 cd_status open_spoiling(const cd_world *world, cd_device *device, cd_transport **transport) {
     CD_TRY(open_whole(world, device, transport));
-    const char *spoil = getenv("SPOIL");
+    static int opened;
+    const char *spoil = opened++ == 0 ? getenv("SPOIL") : NULL; // under the job's own plan
     whole = **transport;
     if (world->rank == 1 && spoil && strcmp(spoil, "halo") == 0)
-        (*transport)->exchange = lose_messages;
+        (*transport)->exchange = lose_message;
     if (world->rank == 1 && spoil && strcmp(spoil, "sum") == 0)
         (*transport)->all_reduce = lose_share;
     return CD_OK;

@@ -2,12 +2,10 @@
 #include "tests/engine/jobs.h"
 
 static test_outcome verify(const char *spoil, const char *split) {
-    // One row of conv1's output, for the whole batch.
-    const char *halo = test_format("SPOIL_BYTES=%d", 6 * 9 * 5 * 4);
     return test_run(&(test_command){.program = CD_BINARY_DIR "/tests/convdist_spoiling",
                                     .ranks = 2,
                                     .arguments = TEST_WORDS("verify", "job.yaml", split, "--json"),
-                                    .environment = TEST_WORDS(spoil, halo)});
+                                    .environment = TEST_WORDS(spoil)});
 }
 
 static void assert_agrees(const char *against, test_outcome outcome) {

@@ -43,7 +43,7 @@ static void append(word_list *list, const char *const *words) {
 __attribute__((noreturn)) static void become(const test_command *command, const char *name,
                                              const char **words) {
     setsid();
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, SIGHUP);
     for (int i = 0; i < CD_COUNT(defaults); i++)
         setenv(defaults[i][0], defaults[i][1], 0);
     for (const char *const *entry = command->environment; entry && *entry; entry++)
