@@ -132,8 +132,9 @@ static const char *describe(cd_pool *pool, const char *path, const cd_packed *pa
     const char *sizes = packed->size_count == 1
                             ? cd_extent_text(pool, packed->input, packed->dims)
                             : cd_pool_printf(pool, "%d sizes", packed->size_count);
-    const char *text = cd_pool_printf(pool, "%s: %" PRId64 " samples of %s, %s", path,
-                                      packed->samples, sizes, packed->element);
+    const char *text =
+        cd_pool_printf(pool, "%s: %" PRId64 " sample%s of %s, %s", path, packed->samples,
+                       packed->samples == 1 ? "" : "s", sizes, packed->element);
     if (!targets->labels)
         return targets->present ? cd_pool_printf(pool, "%s; the targets are values", text) : text;
     return cd_pool_printf(pool, "%s; the targets are labels of %" PRId64 " classes%s", text,

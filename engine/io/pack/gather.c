@@ -49,6 +49,11 @@ static cd_status gather_classes(cd_pool *pool, const char *folder, cd_gathered *
                 cd_pool_printf(pool, "%.*s", (int)length, name);
         gathered->labels[i] = gathered->class_count - 1;
     }
+    if (gathered->class_count < 2)
+        return CD_FAIL(
+            CD_BAD_INPUT,
+            "%s holds only the class %s; --classes takes the folder that holds a folder for each",
+            folder, class);
     return CD_OK;
 }
 
