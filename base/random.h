@@ -25,3 +25,10 @@ CD_INLINE uint64_t cd_random_mix(uint64_t key, uint64_t counter) {
 CD_INLINE float cd_random_uniform(uint64_t key, uint64_t counter) {
     return (float)(int32_t)(cd_random_mix(key, counter) >> 40) * (1.0F / 16777216.0F);
 }
+
+// Mixes bytes into a key: a fingerprint, not proof against someone who picks the bytes.
+CD_INLINE uint64_t cd_hash_bytes(uint64_t key, const void *data, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        key = cd_random_mix(key, ((const unsigned char *)data)[i]);
+    return key;
+}

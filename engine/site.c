@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/units.h"
 #include "engine/host.h"
 #include "engine/io/file.h"

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "base/random.h"
 #include "base/units.h"
 #include "engine/io/file.h"
 

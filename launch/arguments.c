@@ -47,7 +47,7 @@ const cd_action_entry cd_actions[CD_ACTIONS] = {
 
 static const cd_range counting = {.least = 1, .most = INT32_MAX, .integer = true};
 
-static cd_status read_ranks(const cd_node *value, const char *name, cd_arguments *arguments) {
+static cd_status read_ranks(const cd_yaml *value, const char *name, cd_arguments *arguments) {
     double ranks = 0;
     cd_range range = counting;
     range.most = MOST_RANKS;
@@ -56,7 +56,7 @@ static cd_status read_ranks(const cd_node *value, const char *name, cd_arguments
     return CD_OK;
 }
 
-static cd_status read_purpose(const cd_node *value, const char *name, cd_arguments *arguments) {
+static cd_status read_purpose(const cd_yaml *value, const char *name, cd_arguments *arguments) {
     static const char *const purposes[] = {"train", "eval", "predict", NULL};
     int purpose = 0;
     CD_TRY(cd_read_word(value, name, purposes, &purpose));
@@ -65,14 +65,14 @@ static cd_status read_purpose(const cd_node *value, const char *name, cd_argumen
     return CD_OK;
 }
 
-static cd_status read_shape(const cd_node *value, const char *name, cd_arguments *arguments) {
+static cd_status read_shape(const cd_yaml *value, const char *name, cd_arguments *arguments) {
     cd_command *command = &arguments->command;
     command->shape_count = 0;
     for (const char *at = value->text; at;) {
         char digits[32];
         size_t length = strcspn(at, ",x");
         snprintf(digits, sizeof digits, "%.*s", (int)length, at);
-        cd_node part = *value;
+        cd_yaml part = *value;
         part.text = digits;
         double size = 0;
         if (command->shape_count == CD_COUNT(command->shape))
@@ -86,7 +86,7 @@ static cd_status read_shape(const cd_node *value, const char *name, cd_arguments
     return CD_OK;
 }
 
-static cd_status read_html(const cd_node *value, const char *name, cd_arguments *arguments) {
+static cd_status read_html(const cd_yaml *value, const char *name, cd_arguments *arguments) {
     arguments->html = value->text;
     return cd_read_text(value, name);
 }
@@ -150,7 +150,7 @@ static cd_status read_flag(cd_pool *pool, int count, char **words, int *at, cd_a
     }
     if (!equals && (*at + 1 == count || find_flag(words[*at + 1])))
         return CD_FAIL(CD_BAD_INPUT, "%s needs a value: %s", flag->name, flag->value);
-    cd_node value = {.kind = CD_NODE_TEXT, .source = cd_actions[result->action].name};
+    cd_yaml value = {.kind = CD_NODE_TEXT, .source = cd_actions[result->action].name};
     value.text = equals ? equals + 1 : words[++*at];
     return flag->read(&value, flag->name, result);
 }

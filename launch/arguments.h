@@ -41,7 +41,7 @@ typedef struct {
     unsigned actions;  // a bit for each that takes it
     const char *help;
     size_t at; // in cd_arguments: of the bool that it sets, or of what `read` fills
-    cd_status (*read)(const cd_node *value, const char *name, cd_arguments *arguments);
+    cd_status (*read)(const cd_yaml *value, const char *name, cd_arguments *arguments);
 } cd_flag;
 
 extern const cd_flag cd_flags[];

@@ -14,43 +14,43 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;   // the latest
     json_t *anchor_index; // from a name to its place in `anchors`
-    const cd_node **anchors;
+    const cd_yaml **anchors;
     int anchor_count;
-    cd_node_size total;
+    cd_yaml_size total;
 } reader;
 
-void cd_node_blame(const cd_node *node, const char *format, ...) {
+void cd_yaml_blame(const cd_yaml *node, const char *format, ...) {
     char text[CD_MESSAGE_BYTES] = "";
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     cd_pool pool = {0};
-    cd_error_set("%s: %s", cd_node_where(&pool, node), text);
+    cd_error_set("%s: %s", cd_yaml_where(&pool, node), text);
     cd_pool_free(&pool);
 }
 
-const char *cd_node_where(cd_pool *pool, const cd_node *node) {
+const char *cd_yaml_where(cd_pool *pool, const cd_yaml *node) {
     if (node->line == 0)
         return cd_pool_printf(pool, "%s", node->source);
     return cd_pool_printf(pool, "%s:%d", node->source, node->line);
 }
 
-cd_node *cd_node_create(cd_pool *pool, cd_node_kind kind, const cd_node *place) {
-    cd_node *node = CD_NEW(pool, cd_node, 1);
-    *node = (cd_node){
+cd_yaml *cd_yaml_create(cd_pool *pool, cd_yaml_kind kind, const cd_yaml *place) {
+    cd_yaml *node = CD_NEW(pool, cd_yaml, 1);
+    *node = (cd_yaml){
         .kind = kind, .source = place->source, .line = place->line, .text = "", .size.values = 1};
     return node;
 }
 
-const cd_node *cd_node_find(const cd_node *map, const char *key) {
+const cd_yaml *cd_yaml_find(const cd_yaml *map, const char *key) {
     for (int i = 0; map && map->kind == CD_NODE_MAP && i < map->count; i++)
         if (strcmp(map->keys[i]->text, key) == 0)
             return map->items[i]->kind == CD_NODE_NULL ? NULL : map->items[i];
     return NULL;
 }
 
-cd_status cd_node_count(cd_node_size *total, const cd_node *node) {
+cd_status cd_yaml_count(cd_yaml_size *total, const cd_yaml *node) {
     total->values += node->size.values;
     total->bytes += node->size.bytes;
     if (total->values > CD_DOCUMENT_MOST_VALUES || total->bytes > CD_DOCUMENT_MOST_EXPANDED_BYTES)
@@ -61,8 +61,8 @@ cd_status cd_node_count(cd_node_size *total, const cd_node *node) {
     return CD_OK;
 }
 
-static cd_node place_at(const reader *r, size_t line_index) {
-    return (cd_node){.source = r->source, .line = r->is_file ? (int)line_index + 1 : 0};
+static cd_yaml place_at(const reader *r, size_t line_index) {
+    return (cd_yaml){.source = r->source, .line = r->is_file ? (int)line_index + 1 : 0};
 }
 
 // libyaml says which rule was broken; these say what is usually behind it.
@@ -86,10 +86,10 @@ static cd_status refuse_syntax(const reader *r) {
         size_t line_index = 0;
         for (size_t i = 0; i < parser->problem_offset && i < r->bytes; i++)
             line_index += r->text[i] == '\n';
-        cd_node place = place_at(r, line_index);
+        cd_yaml place = place_at(r, line_index);
         return CD_REFUSE(&place, "not YAML text in UTF-8: %s", parser->problem);
     }
-    cd_node place = place_at(r, parser->problem_mark.line);
+    cd_yaml place = place_at(r, parser->problem_mark.line);
     const char *context = "";
     if (r->is_file && parser->context)
         context = cd_pool_printf(r->pool, " %s from line %zu", parser->context,
@@ -103,9 +103,9 @@ static cd_status advance(reader *r) {
     return yaml_parser_parse(&r->parser, &r->event) ? CD_OK : refuse_syntax(r);
 }
 
-static cd_status read_node(reader *r, int depth, const cd_node **result);
+static cd_status read_node(reader *r, int depth, const cd_yaml **result);
 
-static cd_status read_child(reader *r, int depth, cd_node *parent, const cd_node **child) {
+static cd_status read_child(reader *r, int depth, cd_yaml *parent, const cd_yaml **child) {
     CD_TRY(read_node(r, depth + 1, child));
     parent->size.values += (*child)->size.values;
     parent->size.bytes += (*child)->size.bytes;
@@ -114,18 +114,18 @@ static cd_status read_child(reader *r, int depth, cd_node *parent, const cd_node
     return advance(r);
 }
 
-static cd_status read_list(reader *r, int depth, cd_node *list) {
+static cd_status read_list(reader *r, int depth, cd_yaml *list) {
     CD_TRY(advance(r));
     while (r->event.type != YAML_SEQUENCE_END_EVENT) {
-        const cd_node *item = NULL;
+        const cd_yaml *item = NULL;
         CD_TRY(read_child(r, depth, list, &item));
         *CD_PUSH(r->pool, list->items, list->count) = item;
     }
     return CD_OK;
 }
 
-static void add_pair(reader *r, cd_node *map, json_t *lines, const cd_node *key,
-                     const cd_node *value) {
+static void add_pair(reader *r, cd_yaml *map, json_t *lines, const cd_yaml *key,
+                     const cd_yaml *value) {
     json_object_set_new_nocheck(lines, key->text, json_integer(key->line));
     map->keys = cd_pool_grow(r->pool, map->keys, (size_t)map->count, sizeof *map->keys);
     map->keys[map->count] = key;
@@ -133,10 +133,10 @@ static void add_pair(reader *r, cd_node *map, json_t *lines, const cd_node *key,
 }
 
 // A map's own keys win over merged ones, and earlier maps over later.
-static cd_status merge(reader *r, cd_node *map, json_t *lines, const cd_node *from) {
+static cd_status merge(reader *r, cd_yaml *map, json_t *lines, const cd_yaml *from) {
     bool several = from->kind == CD_NODE_LIST;
     for (int i = 0; i < (several ? from->count : 1); i++) {
-        const cd_node *other = several ? from->items[i] : from;
+        const cd_yaml *other = several ? from->items[i] : from;
         if (other->kind != CD_NODE_MAP)
             return CD_REFUSE(map, "<< merges a map or a list of maps, and nothing else");
         for (int k = 0; k < other->count; k++)
@@ -146,11 +146,11 @@ static cd_status merge(reader *r, cd_node *map, json_t *lines, const cd_node *fr
     return CD_OK;
 }
 
-static cd_status read_pairs(reader *r, int depth, cd_node *map, json_t *lines) {
-    const cd_node *merged = NULL;
+static cd_status read_pairs(reader *r, int depth, cd_yaml *map, json_t *lines) {
+    const cd_yaml *merged = NULL;
     CD_TRY(advance(r));
     while (r->event.type != YAML_MAPPING_END_EVENT) {
-        const cd_node *key = NULL, *value = NULL;
+        const cd_yaml *key = NULL, *value = NULL;
         CD_TRY(read_child(r, depth, map, &key));
         if (key->kind == CD_NODE_LIST || key->kind == CD_NODE_MAP)
             return CD_REFUSE(key, "a key must be a word, not a list or a map");
@@ -171,14 +171,14 @@ static cd_status read_pairs(reader *r, int depth, cd_node *map, json_t *lines) {
     return merged ? merge(r, map, lines, merged) : CD_OK;
 }
 
-static cd_status read_map(reader *r, int depth, cd_node *map) {
+static cd_status read_map(reader *r, int depth, cd_yaml *map) {
     json_t *lines = json_object(); // of the keys so far
     cd_status status = read_pairs(r, depth, map, lines);
     json_decref(lines);
     return status;
 }
 
-static cd_status read_scalar(reader *r, cd_node *node) {
+static cd_status read_scalar(reader *r, cd_yaml *node) {
     static const char *const nulls[] = {"", "~", "null", "Null", "NULL"};
     const char *text = (const char *)r->event.data.scalar.value;
     if (strlen(text) != r->event.data.scalar.length)
@@ -191,7 +191,7 @@ static cd_status read_scalar(reader *r, cd_node *node) {
     return CD_OK;
 }
 
-static cd_status read_alias(reader *r, const cd_node *place, const cd_node **result) {
+static cd_status read_alias(reader *r, const cd_yaml *place, const cd_yaml **result) {
     const char *name = (const char *)r->event.data.alias.anchor;
     const json_t *index = json_object_get(r->anchor_index, name);
     if (!index)
@@ -201,23 +201,23 @@ static cd_status read_alias(reader *r, const cd_node *place, const cd_node **res
 }
 
 // Starts at the node's first event, and ends at its last.
-static cd_status read_node(reader *r, int depth, const cd_node **result) {
+static cd_status read_node(reader *r, int depth, const cd_yaml **result) {
     const yaml_event_t *event = &r->event;
-    cd_node place = place_at(r, event->start_mark.line);
+    cd_yaml place = place_at(r, event->start_mark.line);
     const yaml_char_t *anchor = NULL, *tag = NULL;
-    cd_node *node = NULL;
+    cd_yaml *node = NULL;
     if (event->type == YAML_ALIAS_EVENT) {
         CD_TRY(read_alias(r, &place, result));
     } else if (event->type == YAML_SCALAR_EVENT) {
         anchor = event->data.scalar.anchor, tag = event->data.scalar.tag;
-        *result = node = cd_node_create(r->pool, CD_NODE_TEXT, &place);
+        *result = node = cd_yaml_create(r->pool, CD_NODE_TEXT, &place);
         CD_TRY(read_scalar(r, node));
     } else if (event->type == YAML_SEQUENCE_START_EVENT) {
         anchor = event->data.sequence_start.anchor, tag = event->data.sequence_start.tag;
-        *result = node = cd_node_create(r->pool, CD_NODE_LIST, &place);
+        *result = node = cd_yaml_create(r->pool, CD_NODE_LIST, &place);
     } else {
         anchor = event->data.mapping_start.anchor, tag = event->data.mapping_start.tag;
-        *result = node = cd_node_create(r->pool, CD_NODE_MAP, &place);
+        *result = node = cd_yaml_create(r->pool, CD_NODE_MAP, &place);
     }
     if (tag && tag[0] == '!' && tag[1])
         return CD_REFUSE(&place, "tags such as %.80s are not read", (const char *)tag);
@@ -225,7 +225,7 @@ static cd_status read_node(reader *r, int depth, const cd_node **result) {
         return CD_REFUSE(&place, "lists and maps nest past the limit of %d levels",
                          CD_DOCUMENT_MOST_NESTING);
     place.size = (*result)->size;
-    CD_TRY(cd_node_count(&r->total, &place));
+    CD_TRY(cd_yaml_count(&r->total, &place));
 
     const char *name = anchor ? cd_pool_printf(r->pool, "%s", (const char *)anchor) : NULL;
     if (node && node->kind == CD_NODE_LIST)
@@ -240,14 +240,14 @@ static cd_status read_node(reader *r, int depth, const cd_node **result) {
 }
 
 // Empty documents, which a stray --- makes, are passed over.
-static cd_status read_stream(reader *r, const cd_node **root) {
-    cd_node place = place_at(r, 0);
-    *root = cd_node_create(r->pool, CD_NODE_NULL, &place);
+static cd_status read_stream(reader *r, const cd_yaml **root) {
+    cd_yaml place = place_at(r, 0);
+    *root = cd_yaml_create(r->pool, CD_NODE_NULL, &place);
     do {
         CD_TRY(advance(r));
         if (r->event.type != YAML_DOCUMENT_START_EVENT)
             continue;
-        const cd_node *document = NULL;
+        const cd_yaml *document = NULL;
         CD_TRY(advance(r));
         CD_TRY(read_node(r, 0, &document));
         if (document->kind != CD_NODE_NULL && (*root)->kind != CD_NODE_NULL)
@@ -259,7 +259,7 @@ static cd_status read_stream(reader *r, const cd_node **root) {
 }
 
 cd_status cd_document_parse(cd_pool *pool, const char *source, bool is_file, const char *text,
-                            size_t bytes, const cd_node **root) {
+                            size_t bytes, const cd_yaml **root) {
     if (bytes > CD_DOCUMENT_MOST_BYTES)
         return CD_FAIL(CD_BAD_INPUT, "%s: a job file is YAML text of at most %d MiB", source,
                        CD_DOCUMENT_MOST_BYTES >> 20);

@@ -7,12 +7,12 @@
 
 #include "launch/job_keys.h"
 
-static const cd_node *find(const cd_reading *reading, const char *section, const char *key) {
-    return cd_node_find(cd_node_find(reading->root, section), key);
+static const cd_yaml *find(const cd_reading *reading, const char *section, const char *key) {
+    return cd_yaml_find(cd_yaml_find(reading->root, section), key);
 }
 
 static bool overridden(const cd_reading *reading, const char *section, const char *key) {
-    const cd_node *node = find(reading, section, key);
+    const cd_yaml *node = find(reading, section, key);
     return node && node->line == 0;
 }
 
@@ -40,7 +40,7 @@ static cd_status finish_optimizer(const cd_reading *reading, json_t *resolved) {
     for (int i = 0; i < CD_COUNT(settings); i++) {
         if (settings[i].of_sgd == sgd)
             continue;
-        const cd_node *node = find(reading, "train", settings[i].key);
+        const cd_yaml *node = find(reading, "train", settings[i].key);
         if (node && (node->line == 0 || !overridden(reading, "train", "optimizer")))
             return CD_REFUSE(node, "train.%s is a setting of %s, but train.optimizer is not that",
                              settings[i].key, sgd ? "adam and adamw" : "sgd");
@@ -98,10 +98,10 @@ static cd_status finish(const cd_reading *reading, json_t *resolved) {
 }
 
 // Top-level keys that start with x- are there only to hold anchors.
-static const cd_node *without_extensions(cd_pool *pool, const cd_node *root) {
-    cd_node *kept = cd_node_create(pool, CD_NODE_MAP, root);
-    kept->keys = CD_NEW(pool, const cd_node *, root->count);
-    kept->items = CD_NEW(pool, const cd_node *, root->count);
+static const cd_yaml *without_extensions(cd_pool *pool, const cd_yaml *root) {
+    cd_yaml *kept = cd_yaml_create(pool, CD_NODE_MAP, root);
+    kept->keys = CD_NEW(pool, const cd_yaml *, root->count);
+    kept->items = CD_NEW(pool, const cd_yaml *, root->count);
     for (int i = 0; i < root->count; i++) {
         if (strncmp(root->keys[i]->text, "x-", 2) == 0)
             continue;

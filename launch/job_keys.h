@@ -12,7 +12,7 @@ typedef struct {
     cd_pool *pool;       // of the job
     cd_pool *temporary;  // of the tree
     const char *folder;  // of the job file: empty, or ending with a slash
-    const cd_node *root; // with the overrides in it
+    const cd_yaml *root; // with the overrides in it
     cd_job *job;
     json_t *layer_index; // from a name to a layer, once the layers are read
 } cd_reading;
@@ -22,7 +22,7 @@ typedef struct {
     cd_reading *reading;
     const cd_key *key;
     const char *name; // dotted
-    const cd_node *node;
+    const cd_yaml *node;
     void *field;      // of the job
     json_t *resolved; // set by `read`, also where it fails: the value in one canonical form
 } cd_entry;

@@ -29,7 +29,7 @@ const char **cd_split_names(cd_pool *pool) {
 // ---- Sections and choices.
 
 // Reads `key`, whose value may be absent, into the parent's `resolved`.
-static cd_status read_key(cd_entry *parent, const cd_key *key, const cd_node *node) {
+static cd_status read_key(cd_entry *parent, const cd_key *key, const cd_yaml *node) {
     cd_reading *reading = parent->reading;
     char *job = (char *)reading->job;
     cd_entry entry = {.reading = reading, .key = key, .name = key->name, .field = job + key->at};
@@ -43,7 +43,7 @@ static cd_status read_key(cd_entry *parent, const cd_key *key, const cd_node *no
         CD_TRY(cd_document_parse(reading->temporary, "the default", false, key->fallback,
                                  strlen(key->fallback), &node));
     if (!node && key->kind == &cd_kind_section)
-        node = cd_node_create(reading->temporary, CD_NODE_NULL, parent->node);
+        node = cd_yaml_create(reading->temporary, CD_NODE_NULL, parent->node);
     if (!node)
         return CD_OK;
     entry.node = node;
@@ -71,7 +71,7 @@ static cd_status read_section(cd_entry *entry) {
     const char **names = cd_key_names(pool, entry->key->keys);
     entry->resolved = json_object();
     for (int i = 0; entry->node->kind == CD_NODE_MAP && i < entry->node->count; i++) {
-        const cd_node *word = entry->node->keys[i];
+        const cd_yaml *word = entry->node->keys[i];
         if (cd_word_index(word->text, names) >= 0)
             continue;
         const char *elsewhere = find_key(pool, cd_job_keys.keys, word->text);
@@ -82,13 +82,13 @@ static cd_status read_section(cd_entry *entry) {
     }
     CD_TRY(cd_check_keys(entry->node, entry->name, names));
     for (const cd_key *key = entry->key->keys; key && key->name; key++)
-        CD_TRY(read_key(entry, key, cd_node_find(entry->node, key->name)));
+        CD_TRY(read_key(entry, key, cd_yaml_find(entry->node, key->name)));
     return CD_OK;
 }
 
 static cd_status read_choice(cd_entry *entry) {
     const char **types = cd_key_names(entry->reading->temporary, entry->key->keys);
-    const cd_node *options = NULL;
+    const cd_yaml *options = NULL;
     int *type = entry->field;
     CD_TRY(cd_read_typed(entry->node, entry->name, types, type, &options));
     entry->resolved = json_object();
@@ -187,7 +187,7 @@ const cd_key_kind cd_kind_seconds = {read_seconds, "{\"type\": [\"string\", \"nu
 
 static cd_status read_names(cd_entry *entry) {
     int *count = cd_entry_count(entry);
-    const cd_node *const *items = cd_node_items(&entry->node, count);
+    const cd_yaml *const *items = cd_yaml_items(&entry->node, count);
     const char **names = CD_NEW(entry->reading->pool, const char *, *count);
     *(const char ***)entry->field = names;
     entry->resolved = json_array();
@@ -239,7 +239,7 @@ static cd_status read_flips(cd_entry *entry) {
     int count = 0, dims = 0;
     CD_TRY(find_dims(entry, &dims));
     int first = CD_SPATIAL - dims;
-    const cd_node *const *items = cd_node_items(&entry->node, &count);
+    const cd_yaml *const *items = cd_yaml_items(&entry->node, &count);
     bool *flip = entry->field;
     for (int i = 0; i < count; i++) {
         int axis = 0;
@@ -256,7 +256,7 @@ static cd_status read_flips(cd_entry *entry) {
 // As one word or as a list of letters, in either case.
 static cd_status read_axes(cd_entry *entry) {
     int count = 0;
-    const cd_node *const *items = cd_node_items(&entry->node, &count);
+    const cd_yaml *const *items = cd_yaml_items(&entry->node, &count);
     char *axes = CD_NEW(entry->reading->pool, char, CD_AXES + 1);
     for (int i = 0; i < count; i++) {
         CD_TRY(cd_read_text(items[i], entry->name));
@@ -283,7 +283,7 @@ static cd_status read_scaling(cd_entry *entry) {
         entry->resolved = json_string(words[word]);
         return CD_OK;
     }
-    cd_node_items(&entry->node, &scaling->count);
+    cd_yaml_items(&entry->node, &scaling->count);
     scaling->count += scaling->count == 0; // so that an empty list is refused
     double *values = CD_NEW(entry->reading->pool, double, scaling->count);
     scaling->values = values;
@@ -307,7 +307,7 @@ const cd_key_kind cd_kind_scaling = {
 
 // ---- Splits.
 
-static cd_status read_pin(cd_entry *entry, const cd_node *layer, const cd_node *factors) {
+static cd_status read_pin(cd_entry *entry, const cd_yaml *layer, const cd_yaml *factors) {
     cd_reading *reading = entry->reading;
     const char **axes = cd_split_names(reading->temporary);
     const char *name = cd_pool_printf(reading->temporary, "%s.%.200s", entry->name, layer->text);
@@ -316,11 +316,11 @@ static cd_status read_pin(cd_entry *entry, const cd_node *layer, const cd_node *
     int *count = cd_entry_count(entry);
     cd_pin *pin = CD_PUSH(reading->pool, *pins, *count);
     pin->layer = strcmp(layer->text, "default") == 0 ? NULL : cd_entry_keep(entry, layer->text);
-    pin->where = cd_node_where(reading->pool, layer);
+    pin->where = cd_yaml_where(reading->pool, layer);
     json_t *resolved = json_object();
     json_object_set_new_nocheck(entry->resolved, layer->text, resolved);
     for (int cut = 0; cut < CD_CUTS; cut++) {
-        const cd_node *node = cd_node_find(factors, axes[cut]);
+        const cd_yaml *node = cd_yaml_find(factors, axes[cut]);
         double factor = 0;
         if (!node)
             continue;
@@ -332,13 +332,13 @@ static cd_status read_pin(cd_entry *entry, const cd_node *layer, const cd_node *
 }
 
 static cd_status read_pins(cd_entry *entry) {
-    const cd_node *map = entry->node;
+    const cd_yaml *map = entry->node;
     entry->resolved = json_object();
     if (map->kind != CD_NODE_MAP && strcmp(map->text, "auto") != 0)
         return CD_REFUSE(map, "%s must be auto, or a map such as {default: {height: 2}}",
                          entry->name);
     for (int i = 0; i < map->count; i++) {
-        const cd_node *factors = map->items[i];
+        const cd_yaml *factors = map->items[i];
         if (factors->kind == CD_NODE_TEXT)
             return CD_REFUSE(factors,
                              "%s gives factors by layer, as in {default: {height: 2}}; here "

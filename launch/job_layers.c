@@ -23,17 +23,17 @@ typedef struct {
     const cd_layer_type *const *types;
     const char **type_names;
     int type_count; // and the index of `repeat`, among layers
-    cd_node_size size;
+    cd_yaml_size size;
 } builder;
 
 // One item of a list.
 typedef struct {
-    const cd_node *node, *options;
+    const cd_yaml *node, *options;
     int type;
     const char *name;
 } item;
 
-static cd_status refuse_name(builder *b, const scope *s, const cd_node *node) {
+static cd_status refuse_name(builder *b, const scope *s, const cd_yaml *node) {
     const char **names = NULL;
     int count = 0;
     *CD_PUSH(b->temporary, names, count) = "input";
@@ -49,7 +49,7 @@ static cd_status refuse_name(builder *b, const scope *s, const cd_node *node) {
 }
 
 // Looks in the innermost repetition first.
-static cd_status find_layer(builder *b, const scope *s, const cd_node *node, int *layer) {
+static cd_status find_layer(builder *b, const scope *s, const cd_yaml *node, int *layer) {
     CD_TRY(cd_read_text(node, "a reference to a layer"));
     *layer = s->input;
     if (strcmp(node->text, "input") == 0)
@@ -66,12 +66,12 @@ static cd_status find_layer(builder *b, const scope *s, const cd_node *node, int
     return refuse_name(b, s, node);
 }
 
-static cd_status read_item(builder *b, scope *s, const cd_node *node, item *it) {
+static cd_status read_item(builder *b, scope *s, const cd_yaml *node, item *it) {
     const char *what = b->types == cd_loss_types ? "a loss" : "a layer";
     *it = (item){.node = node};
     CD_TRY(cd_read_typed(node, what, b->type_names, &it->type, &it->options));
     int place = ++s->type_counts[it->type];
-    const cd_node *name = cd_node_find(it->options, "name");
+    const cd_yaml *name = cd_yaml_find(it->options, "name");
     if (name) {
         CD_TRY(cd_read_text(name, "name"));
         it->name = cd_pool_printf(b->pool, "%s%s", s->prefix, name->text);
@@ -95,8 +95,8 @@ static cd_status claim_name(builder *b, const item *it, int layer) {
 
 static cd_status read_inputs(builder *b, const scope *s, const item *it, cd_layer *layer) {
     const cd_layer_type *type = layer->type;
-    const cd_node *from = cd_node_find(it->options, "from");
-    const cd_node *const *names = from ? cd_node_items(&from, &layer->input_count) : NULL;
+    const cd_yaml *from = cd_yaml_find(it->options, "from");
+    const cd_yaml *const *names = from ? cd_yaml_items(&from, &layer->input_count) : NULL;
     if (!from)
         layer->input_count = 1;
     if (layer->input_count < type->least_inputs)
@@ -128,7 +128,7 @@ static cd_status read_options(builder *b, const scope *s, const item *it, cd_lay
     CD_TRY(status);
     for (int i = 0; layer->type->options && layer->type->options[i].name; i++) {
         const cd_option *option = &layer->type->options[i];
-        const cd_node *node = cd_node_find(it->options, option->name);
+        const cd_yaml *node = cd_yaml_find(it->options, option->name);
         cd_option_value *value = &layer->options[i];
         char name[2 * MOST_NAME_BYTES];
         snprintf(name, sizeof name, "%s of %s", option->name, it->name);
@@ -147,15 +147,15 @@ static cd_status read_options(builder *b, const scope *s, const item *it, cd_lay
 }
 
 static cd_status read_layer(builder *b, const scope *s, const item *it, cd_layer *layer) {
-    CD_TRY(cd_node_count(&b->size, it->node));
+    CD_TRY(cd_yaml_count(&b->size, it->node));
     *layer = cd_layer_create(b->pool, b->types[it->type], b->network->dims);
     layer->name = it->name;
-    layer->where = cd_node_where(b->pool, it->node);
+    layer->where = cd_yaml_where(b->pool, it->node);
     json_t *resolved = json_pack("{so}", "name", cd_json_text(it->name));
     json_array_append_new(b->entry->resolved, json_pack("{so}", layer->type->name, resolved));
     CD_TRY(read_options(b, s, it, layer, resolved));
     if (b->network->layer_count == 0 && b->types == cd_loss_types) {
-        if (cd_node_find(it->options, "from"))
+        if (cd_yaml_find(it->options, "from"))
             return CD_REFUSE(it->node, "with model.onnx a loss has no from; set model.output");
         return CD_OK;
     }
@@ -175,15 +175,15 @@ static scope open_scope(builder *b, const scope *outer, const char *prefix, int 
                    .type_counts = CD_NEW(b->temporary, int, b->type_count + 1)};
 }
 
-static cd_status read_list(builder *b, scope *s, const cd_node *list);
+static cd_status read_list(builder *b, scope *s, const cd_yaml *list);
 
 static cd_status read_repeat(builder *b, scope *s, const item *it) {
     static const char *const keys[] = {"times", "layers", "name", "from", NULL};
     static const cd_range counts = {.least = 1, .most = MOST_LAYERS, .integer = true};
     CD_TRY(cd_check_keys(it->options, it->name, keys));
-    const cd_node *layers = cd_node_find(it->options, "layers");
-    const cd_node *times = cd_node_find(it->options, "times");
-    const cd_node *from = cd_node_find(it->options, "from");
+    const cd_yaml *layers = cd_yaml_find(it->options, "layers");
+    const cd_yaml *times = cd_yaml_find(it->options, "times");
+    const cd_yaml *from = cd_yaml_find(it->options, "from");
     if (!layers)
         return CD_REFUSE(it->node, "layers of %s is missing: the list to repeat", it->name);
     double count = 1;
@@ -202,7 +202,7 @@ static cd_status read_repeat(builder *b, scope *s, const item *it) {
     return CD_OK;
 }
 
-static cd_status read_list(builder *b, scope *s, const cd_node *list) {
+static cd_status read_list(builder *b, scope *s, const cd_yaml *list) {
     cd_network *network = b->network;
     if (list->kind != CD_NODE_LIST || list->count == 0)
         return CD_REFUSE(list, "layers must be a list of one or more, each after a dash");
@@ -244,7 +244,7 @@ static cd_status read_layers(cd_entry *entry) {
     scope s = open_scope(&b, NULL, "", CD_NETWORK_INPUT);
     CD_TRY(read_list(&b, &s, entry->node));
     b.network->output = s.last;
-    const cd_node *output = cd_node_find(cd_node_find(entry->reading->root, "model"), "output");
+    const cd_yaml *output = cd_yaml_find(cd_yaml_find(entry->reading->root, "model"), "output");
     if (output)
         CD_TRY(find_layer(&b, &s, output, &b.network->output));
     if (output && b.network->output == CD_NETWORK_INPUT)
@@ -257,7 +257,7 @@ static cd_status read_losses(cd_entry *entry) {
     cd_network *network = b.network;
     scope s = open_scope(&b, NULL, "", CD_NETWORK_INPUT);
     s.last = network->output;
-    const cd_node *const *nodes = cd_node_items(&entry->node, &network->loss_count);
+    const cd_yaml *const *nodes = cd_yaml_items(&entry->node, &network->loss_count);
     if (network->loss_count > MOST_LAYERS)
         return CD_REFUSE(entry->node, "loss is past the limit of %d items", MOST_LAYERS);
     network->losses = CD_NEW(b.pool, cd_layer, network->loss_count);

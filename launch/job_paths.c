@@ -13,7 +13,7 @@ typedef struct {
     const char *folder, *rest; // the folder is never a pattern
 } path_parts;
 
-static cd_status split_path(const cd_entry *entry, const cd_node *node, path_parts *path) {
+static cd_status split_path(const cd_entry *entry, const cd_yaml *node, path_parts *path) {
     CD_TRY(cd_read_text(node, entry->name));
     if (strlen(node->text) > MOST_PATH_BYTES)
         return CD_REFUSE(node, "%s is longer than a path can be", entry->name);
@@ -53,7 +53,7 @@ static const char *escape_pattern(cd_pool *pool, const char *text) {
 
 // A pattern that matches nothing is kept, for the command that needs its files to report: a job
 // may name training data that is not where it predicts.
-static cd_status add_matches(cd_entry *entry, const cd_node *node, int *count) {
+static cd_status add_matches(cd_entry *entry, const cd_yaml *node, int *count) {
     cd_reading *reading = entry->reading;
     const char ***files = entry->field;
     path_parts path = {0};
@@ -76,7 +76,7 @@ static cd_status add_matches(cd_entry *entry, const cd_node *node, int *count) {
 
 static cd_status add_files(cd_entry *entry, int *file_count) {
     int count = 0;
-    const cd_node *const *items = cd_node_items(&entry->node, &count);
+    const cd_yaml *const *items = cd_yaml_items(&entry->node, &count);
     if (count == 0)
         return CD_REFUSE(entry->node, "%s lists no file", entry->name);
     entry->resolved = json_array();

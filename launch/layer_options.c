@@ -38,7 +38,7 @@ cd_range cd_option_range(const cd_option *option) {
     return range;
 }
 
-cd_status cd_option_read(cd_pool *pool, const cd_option *option, const cd_node *node,
+cd_status cd_option_read(cd_pool *pool, const cd_option *option, const cd_yaml *node,
                          const char *name, int dims, cd_option_value *value) {
     value->given = true;
     if (option->kind == CD_OPTION_WORD || (option->words && isalpha((unsigned char)*node->text)))
@@ -47,7 +47,7 @@ cd_status cd_option_read(cd_pool *pool, const cd_option *option, const cd_node *
     value->word = -1;
     value->count = option->kind == CD_OPTION_SPATIAL || option->kind == CD_OPTION_SCALES ? dims : 1;
     if (option->kind == CD_OPTION_NUMBERS)
-        cd_node_items(&node, &value->count);
+        cd_yaml_items(&node, &value->count);
     double *numbers = CD_NEW(pool, double, value->count);
     value->numbers = numbers;
     cd_range range = cd_option_range(option);

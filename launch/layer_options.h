@@ -13,7 +13,7 @@ const char **cd_option_names(cd_pool *pool, const cd_layer_type *type);
 cd_range cd_option_range(const cd_option *option);
 
 // For any kind but CD_OPTION_LAYER, whose meaning depends on the layers before.
-cd_status cd_option_read(cd_pool *pool, const cd_option *option, const cd_node *node,
+cd_status cd_option_read(cd_pool *pool, const cd_option *option, const cd_yaml *node,
                          const char *name, int dims, cd_option_value *value);
 
 // The same kinds, as JSON.

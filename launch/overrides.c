@@ -21,7 +21,7 @@ static size_t part_length(const key_path *path, const char *rest) {
     return axis ? (size_t)(dot - rest) : strlen(rest);
 }
 
-static cd_status split_key(cd_pool *pool, const char *key, const cd_node *place, key_path *path) {
+static cd_status split_key(cd_pool *pool, const char *key, const cd_yaml *place, key_path *path) {
     for (;; key++) {
         size_t length = part_length(path, key);
         if (length == 0 || path->count == CD_COUNT(path->parts))
@@ -34,12 +34,12 @@ static cd_status split_key(cd_pool *pool, const char *key, const cd_node *place,
 }
 
 // A list or a map with the content of `node`, if that has any, and room for one more item.
-static cd_node *copy_container(cd_pool *pool, const cd_node *node, const cd_node *place) {
-    cd_node *copy = cd_node_create(pool, CD_NODE_MAP, place);
+static cd_yaml *copy_container(cd_pool *pool, const cd_yaml *node, const cd_yaml *place) {
+    cd_yaml *copy = cd_yaml_create(pool, CD_NODE_MAP, place);
     if (node && (node->kind == CD_NODE_MAP || node->kind == CD_NODE_LIST))
         *copy = *node;
-    copy->items = CD_NEW(pool, const cd_node *, copy->count + 1);
-    copy->keys = CD_NEW(pool, const cd_node *, copy->count + 1);
+    copy->items = CD_NEW(pool, const cd_yaml *, copy->count + 1);
+    copy->keys = CD_NEW(pool, const cd_yaml *, copy->count + 1);
     if (node && node->count > 0)
         memcpy(copy->items, node->items, (size_t)node->count * sizeof *node->items);
     if (node && node->keys)
@@ -47,21 +47,21 @@ static cd_node *copy_container(cd_pool *pool, const cd_node *node, const cd_node
     return copy;
 }
 
-static cd_node *create_text(cd_pool *pool, const char *text, const cd_node *place) {
-    cd_node *node = cd_node_create(pool, CD_NODE_TEXT, place);
+static cd_yaml *create_text(cd_pool *pool, const char *text, const cd_yaml *place) {
+    cd_yaml *node = cd_yaml_create(pool, CD_NODE_TEXT, place);
     node->text = text;
     return node;
 }
 
 // Nodes on the way are copied, so an alias of one of them keeps its value.
-static cd_status replace(cd_pool *pool, const key_path *path, int depth, const cd_node *value,
-                         const cd_node **slot) {
+static cd_status replace(cd_pool *pool, const key_path *path, int depth, const cd_yaml *value,
+                         const cd_yaml **slot) {
     if (depth == path->count) {
         *slot = value;
         return CD_OK;
     }
     const char *part = path->parts[depth];
-    cd_node *copy = copy_container(pool, *slot, value);
+    cd_yaml *copy = copy_container(pool, *slot, value);
     long index = 0;
     if (copy->kind == CD_NODE_LIST) {
         char *end = NULL;
@@ -79,25 +79,25 @@ static cd_status replace(cd_pool *pool, const key_path *path, int depth, const c
     return replace(pool, path, depth + 1, value, &copy->items[index]);
 }
 
-static cd_status set(cd_pool *pool, const char *key, const cd_node *value, const cd_node **root) {
+static cd_status set(cd_pool *pool, const char *key, const cd_yaml *value, const cd_yaml **root) {
     key_path path = {0};
     CD_TRY(split_key(pool, key, value, &path));
     return replace(pool, &path, 0, value, root);
 }
 
-static cd_status unset(cd_pool *pool, const char *key, const cd_node **root) {
-    return set(pool, key, cd_node_create(pool, CD_NODE_NULL, *root), root);
+static cd_status unset(cd_pool *pool, const char *key, const cd_yaml **root) {
+    return set(pool, key, cd_yaml_create(pool, CD_NODE_NULL, *root), root);
 }
 
-cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, const cd_node **root) {
-    cd_node place = {.source = cd_pool_printf(pool, "argument '%.200s'", text)};
+cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, const cd_yaml **root) {
+    cd_yaml place = {.source = cd_pool_printf(pool, "argument '%.200s'", text)};
     return set(pool, key, create_text(pool, text, &place), root);
 }
 
-static cd_status apply(cd_pool *pool, const char *argument, const cd_node **root) {
+static cd_status apply(cd_pool *pool, const char *argument, const cd_yaml **root) {
     static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
                                             {"data.val", "data.val_fraction"}};
-    cd_node place = {.source = cd_pool_printf(pool, "argument '%.200s'", argument)};
+    cd_yaml place = {.source = cd_pool_printf(pool, "argument '%.200s'", argument)};
     const char *text = strchr(argument, '=');
     if (!text)
         return CD_REFUSE(&place, "an override is written dotted.key=value");
@@ -105,7 +105,7 @@ static cd_status apply(cd_pool *pool, const char *argument, const cd_node **root
     if (!text[1])
         return CD_REFUSE(&place, "the value is empty; to unset a key, write null");
     const char *key = cd_pool_printf(pool, "%.*s", (int)(text++ - argument), argument);
-    const cd_node *value = create_text(pool, text, &place);
+    const cd_yaml *value = create_text(pool, text, &place);
     if (*text != '*') // as YAML that is an alias, but there is nothing here to refer to
         CD_TRY(cd_document_parse(pool, place.source, false, text, strlen(text), &value));
     for (int i = 0; value->kind != CD_NODE_NULL && i < 2 * CD_COUNT(rivals); i++)
@@ -115,17 +115,17 @@ static cd_status apply(cd_pool *pool, const char *argument, const cd_node **root
 }
 
 // The set keeps the names of its datasets, but not a file of targets for other inputs.
-static cd_status prepare_validation(cd_pool *pool, const cd_node **root) {
-    const cd_node *data = cd_node_find(*root, "data");
-    const cd_node *train = cd_node_find(data, "train");
-    if (train && !cd_node_find(data, "val"))
+static cd_status prepare_validation(cd_pool *pool, const cd_yaml **root) {
+    const cd_yaml *data = cd_yaml_find(*root, "data");
+    const cd_yaml *train = cd_yaml_find(data, "train");
+    if (train && !cd_yaml_find(data, "val"))
         CD_TRY(set(pool, "data.val", train, root));
     CD_TRY(unset(pool, "data.val.target_file", root));
     return unset(pool, "data.val_fraction", root);
 }
 
-static cd_status set_inputs(cd_pool *pool, const cd_overrides *overrides, const cd_node **root) {
-    cd_node *list = cd_node_create(pool, CD_NODE_LIST, &(cd_node){.source = "argument IN"});
+static cd_status set_inputs(cd_pool *pool, const cd_overrides *overrides, const cd_yaml **root) {
+    cd_yaml *list = cd_yaml_create(pool, CD_NODE_LIST, &(cd_yaml){.source = "argument IN"});
     for (int i = 0; i < overrides->input_count; i++)
         *CD_PUSH(pool, list->items, list->count) = create_text(pool, overrides->inputs[i], list);
     if (overrides->purpose != CD_PURPOSE_EVAL)
@@ -134,7 +134,7 @@ static cd_status set_inputs(cd_pool *pool, const cd_overrides *overrides, const 
     return set(pool, "data.val.file", list, root);
 }
 
-cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_node **root) {
+cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_yaml **root) {
     if (overrides->input_count > 0)
         CD_TRY(set_inputs(pool, overrides, root));
     if (overrides->output)

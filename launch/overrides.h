@@ -15,7 +15,7 @@ typedef struct {
     const char *output; // or NULL
 } cd_overrides;
 
-cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_node **root);
+cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_yaml **root);
 
 // A tree with the value at a dotted key replaced by text that is taken as it is.
-cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, const cd_node **root);
+cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, const cd_yaml **root);

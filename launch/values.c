@@ -14,7 +14,7 @@ static const double most_exact = 9007199254740992.0;
 
 enum { WORD_BYTES = 80 };
 
-static cd_status refuse(const cd_node *node, const char *name, const char *rule) {
+static cd_status refuse(const cd_yaml *node, const char *name, const char *rule) {
     static const char *const others[] = {
         [CD_NODE_NULL] = "empty", [CD_NODE_LIST] = "a list", [CD_NODE_MAP] = "a map"};
     if (node->kind != CD_NODE_TEXT)
@@ -36,7 +36,7 @@ static bool take_number(const char **text, double *number) {
     return length > 0 && *end == '\0' && isfinite(*number);
 }
 
-static cd_status refuse_range(const cd_node *node, const char *name, const cd_range *range) {
+static cd_status refuse_range(const cd_yaml *node, const char *name, const cd_range *range) {
     char least[WORD_BYTES] = "", most[WORD_BYTES] = "", rule[3 * WORD_BYTES];
     if (isfinite(range->least))
         snprintf(least, sizeof least, " %s %.16g", range->above ? "above" : "of at least",
@@ -49,7 +49,7 @@ static cd_status refuse_range(const cd_node *node, const char *name, const cd_ra
     return refuse(node, name, rule);
 }
 
-cd_status cd_read_number(const cd_node *node, const char *name, const cd_range *range,
+cd_status cd_read_number(const cd_yaml *node, const char *name, const cd_range *range,
                          double *number) {
     const char *text = node->text;
     double x = 0;
@@ -61,7 +61,7 @@ cd_status cd_read_number(const cd_node *node, const char *name, const cd_range *
     return CD_OK;
 }
 
-cd_status cd_read_boolean(const cd_node *node, const char *name, bool *boolean) {
+cd_status cd_read_boolean(const cd_yaml *node, const char *name, bool *boolean) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", NULL};
     int word = cd_word_index(node->text, words);
     if (word < 0)
@@ -70,7 +70,7 @@ cd_status cd_read_boolean(const cd_node *node, const char *name, bool *boolean) 
     return CD_OK;
 }
 
-cd_status cd_read_text(const cd_node *node, const char *name) {
+cd_status cd_read_text(const cd_yaml *node, const char *name) {
     return node->kind == CD_NODE_TEXT && *node->text ? CD_OK : refuse(node, name, "a name");
 }
 
@@ -90,7 +90,7 @@ static double unit_bytes(const char *unit) {
     return pow(binary ? 1024 : 1000, (double)(prefix - prefixes + 1));
 }
 
-cd_status cd_read_bytes(const cd_node *node, const char *name, int64_t *bytes) {
+cd_status cd_read_bytes(const cd_yaml *node, const char *name, int64_t *bytes) {
     const char *text = node->text;
     double number = 0;
     bool taken = take_number(&text, &number);
@@ -140,7 +140,7 @@ static double unit_seconds(const char *text) {
     return seconds;
 }
 
-cd_status cd_read_seconds(const cd_node *node, const char *name, double *seconds) {
+cd_status cd_read_seconds(const cd_yaml *node, const char *name, double *seconds) {
     *seconds = strchr(node->text, ':') ? clock_seconds(node->text) : unit_seconds(node->text);
     if (*seconds <= 0 || *seconds > most_exact)
         return refuse(node, name, "a time such as 90s, 45m, 1h30m, 11:50:00 or 2-00:00:00");
@@ -194,19 +194,19 @@ static const char *join(const char *const *words, const char *last, char text[CD
     return length ? text : "none";
 }
 
-cd_status cd_read_word(const cd_node *node, const char *name, const char *const *words, int *word) {
+cd_status cd_read_word(const cd_yaml *node, const char *name, const char *const *words, int *word) {
     char all[CD_MESSAGE_BYTES];
     *word = cd_word_index(node->text, words);
     return *word >= 0 ? CD_OK : refuse(node, name, join(words, " or ", all));
 }
 
-const cd_node *const *cd_node_items(const cd_node *const *node, int *count) {
+const cd_yaml *const *cd_yaml_items(const cd_yaml *const *node, int *count) {
     bool list = (*node)->kind == CD_NODE_LIST;
     *count = list ? (*node)->count : 1;
     return list ? (*node)->items : node;
 }
 
-cd_status cd_read_each(const cd_node *node, const char *name, const cd_range *range, int count,
+cd_status cd_read_each(const cd_yaml *node, const char *name, const cd_range *range, int count,
                        double *numbers) {
     bool list = node->kind == CD_NODE_LIST;
     if (list && node->count != count)
@@ -221,12 +221,12 @@ static const char *colon_advice(const char *word) {
     return strpbrk(word, ":=") ? " (write KEY: VALUE, with a space after the colon)" : "";
 }
 
-cd_status cd_read_typed(const cd_node *node, const char *name, const char *const *types, int *type,
-                        const cd_node **options) {
+cd_status cd_read_typed(const cd_yaml *node, const char *name, const char *const *types, int *type,
+                        const cd_yaml **options) {
     bool map = node->kind == CD_NODE_MAP && node->count > 0;
     if (!map && node->kind != CD_NODE_TEXT)
         return refuse(node, name, "a type alone, or TYPE: {options}");
-    const cd_node *word = map ? node->keys[0] : node;
+    const cd_yaml *word = map ? node->keys[0] : node;
     if (map && node->count > 1)
         return CD_REFUSE(node->keys[1],
                          "%s has one type, but here are '%.80s' and '%.80s'; indent options "
@@ -236,13 +236,13 @@ cd_status cd_read_typed(const cd_node *node, const char *name, const char *const
     if (*type < 0)
         return CD_REFUSE(word, "unknown type '%.80s' for %s; the nearest is '%s'%s", word->text,
                          name, cd_nearest_word(word->text, types), colon_advice(word->text));
-    *options = cd_node_find(node, word->text);
+    *options = cd_yaml_find(node, word->text);
     if (*options && (*options)->kind != CD_NODE_MAP)
         return refuse(*options, types[*type], "followed by a map of options");
     return CD_OK;
 }
 
-cd_status cd_check_keys(const cd_node *map, const char *name, const char *const *words) {
+cd_status cd_check_keys(const cd_yaml *map, const char *name, const char *const *words) {
     char all[CD_MESSAGE_BYTES];
     if (!map || map->kind == CD_NODE_NULL)
         return CD_OK;

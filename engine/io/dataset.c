@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "engine/io/file.h"
 #include "engine/io/formats/hdf5.h"
 #include "engine/io/order.h"

@@ -127,12 +127,6 @@ bool cd_path_ends(const char *path, const char *end) {
     return length >= strlen(end) && strcasecmp(path + length - strlen(end), end) == 0;
 }
 
-uint64_t cd_hash_bytes(uint64_t key, const void *data, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
-        key = cd_random_mix(key, ((const unsigned char *)data)[i]);
-    return key;
-}
-
 uint64_t cd_hash_text(uint64_t key, const char *text) {
     return text ? cd_hash_bytes(key, text, strlen(text) + 1) : key;
 }

@@ -30,5 +30,4 @@ const char *cd_path_name(const char *path);            // after the last slash
 char *cd_path_folder(cd_pool *pool, const char *path); // before it, or "."
 bool cd_path_ends(const char *path, const char *end);  // in either case
 
-uint64_t cd_hash_bytes(uint64_t key, const void *data, size_t bytes);
 uint64_t cd_hash_text(uint64_t key, const char *text); // may be NULL

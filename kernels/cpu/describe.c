@@ -44,7 +44,8 @@ void cd_cpu_describe(cd_machine *machine) {
     machine->node_latency_seconds = 2e-6;
     machine->network_bytes_per_second = 10 * GIGA;
     machine->network_latency_seconds = 5e-6;
-    machine->process_bytes = 34 * CD_MIB + cd_cpu_scratch_bytes(&cpu) +
+    // The program and its libraries; Open MPI starts only where there are several ranks.
+    machine->process_bytes = (machine->ranks > 1 ? 28 : 19) * CD_MIB + cd_cpu_scratch_bytes(&cpu) +
                              cpu.threads * (128 * CD_KIB) + (machine->ranks - 1) * (128 * CD_KIB);
     bool library = machine->precision == CD_PRECISION_BF16 && cd_library_helps(cpu.routines);
     machine->process_bytes += library ? 16 * CD_MIB : 0;

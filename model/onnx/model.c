@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "model/lowering.h"
 #include "model/onnx/skeleton.h"
 

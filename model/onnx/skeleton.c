@@ -35,12 +35,6 @@ int cd_varint_write(uint64_t value, uint8_t bytes[CD_VARINT_BYTES]) {
     return count + 1;
 }
 
-uint64_t cd_hash_bytes(uint64_t hash, const uint8_t *bytes, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        hash = cd_random_mix(hash, bytes[i]);
-    return hash;
-}
-
 static cd_status read_varint(reader *in, int64_t end, uint64_t *value) {
     *value = 0;
     for (int i = 0; i < CD_VARINT_BYTES && in->position < end; i++) {

@@ -24,5 +24,3 @@ enum { CD_WIRE_VARINT, CD_WIRE_64, CD_WIRE_LENGTH, CD_WIRE_32 = 5, CD_VARINT_BYT
 
 // Gives the bytes written.
 int cd_varint_write(uint64_t value, uint8_t bytes[CD_VARINT_BYTES]);
-
-uint64_t cd_hash_bytes(uint64_t hash, const uint8_t *bytes, int64_t count);
