@@ -207,7 +207,7 @@ const cd_onnx_operator cd_onnx_window_operators[] = {
     {"DepthToSpace", lower_blocks, 1, 1, 1, .attributes = " blocksize:i mode:s"},
     {"SpaceToDepth", lower_blocks, 1, 1, 1, .attributes = " blocksize:i"},
     // The last three attributes bear only on modes that are refused.
-    {"Resize", lower_resize, 2, 4, 1,
+    {"Resize", lower_resize, 1, 4, 1,
      .attributes = " mode:s coordinate_transformation_mode:s nearest_mode:s axes:I antialias:i"
                    " keep_aspect_ratio_policy:s cubic_coeff_a:f exclude_outside:i"
                    " extrapolation_value:f"},
