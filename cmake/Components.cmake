@@ -12,6 +12,9 @@ if(CONVDIST_SANITIZE)
     "$<$<COMPILE_LANGUAGE:C>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=address,undefined)
 endif()
+if(CONVDIST_FUZZ)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fsanitize=fuzzer-no-link>)
+endif()
 
 # cd_component(NAME [FOLDERS sub...] [USES target...]): the static library cd_NAME, made of the C
 # files in the current folder and in FOLDERS, but for main.c.

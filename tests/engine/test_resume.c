@@ -21,7 +21,7 @@ static void seven_steps_and_thirteen_on_other_ranks_are_twenty(void **state) {
     test_expect(0,
                 CONVDIST(4, "job.yaml", OFTEN, "train.steps=7", "partition.default={filter: 2}"));
     assert_ended(0, "resuming at step 8 of 20",
-                 CONVDIST(6, "job.yaml", OFTEN, "memory.host=1GiB", "memory.buffer=2KiB",
+                 CONVDIST(6, "job.yaml", OFTEN, "memory.host=1GiB", "memory.buffer=16KiB",
                           "partition.default={height: 3, sample: 2}"));
     assert_weights_close(WEIGHTS, STRAIGHT, 1e-4);
     assert_weights_close("out/best.safetensors", "straight/best.safetensors", 1e-4);
@@ -108,13 +108,19 @@ static void nothing_is_lost_by_starting_again(void **state) {
     assert_ended(2, "weights but no checkpoint", CONVDIST(0, "job.yaml", "output=straight"));
 }
 
-// The fixture is this job after 7 steps, as the first release wrote it. It is never made again.
+// The fixtures are this job after 7 steps, in the first formats. They are never made again.
 static void a_version_1_checkpoint_opens(void **state) {
     (void)state;
     write_unbroken_run();
     size_t bytes = 0;
     const char *fixture = test_read_file(CD_SOURCE_DIR "/tests/engine/checkpoint-1.h5", &bytes);
     test_write_bytes("out/checkpoint.h5", fixture, bytes);
+    const char *weights = "model.weights=" CD_SOURCE_DIR "/tests/engine/weights-1.safetensors";
+    assert_number_close(
+        test_number(test_expect(0, CONVDIST(0, "eval", "job.yaml", weights, "--json")).json,
+                    "loss"),
+        test_number(json_array_get(test_read_json_lines("straight/metrics.jsonl"), 6), "val_loss"),
+        1e-4);
     assert_ended(0, "resuming at step 8", CONVDIST(0, "job.yaml"));
     assert_weights_close(WEIGHTS, STRAIGHT, 1e-4);
 
