@@ -11,6 +11,7 @@ typedef struct {
     cd_precision precision;
     cd_machine machine;
     cd_limits limits;
+    int64_t grain_bytes;     // as in cd_request
     const char *description; // for the user: ranks, device, precision and limits, with reasons
     const char *scratch;     // the folder, or NULL; it may be yet to be made
 } cd_site;

@@ -79,14 +79,15 @@ cd_status cd_stage_request(const cd_setup *setup, int64_t extra_bytes, cd_stage 
     stage->request.machine = setup->site.machine;
     stage->request.machine.process_bytes += setup->held_bytes + extra_bytes;
     stage->request.limits = setup->site.limits;
+    stage->request.grain_bytes = setup->site.grain_bytes;
     return place_pins(setup, stage);
 }
 
 static uint64_t key_of(const cd_stage *stage) {
     const cd_request *request = &stage->request;
-    int64_t terms[] = {request->limits.host_bytes, request->limits.device_bytes,
+    int64_t terms[] = {request->limits.host_bytes,   request->limits.device_bytes,
                        request->limits.buffer_bytes, request->machine.process_bytes,
-                       request->pin_count};
+                       request->pin_count,           request->grain_bytes};
     uint64_t key = cd_hash_bytes(stage->key, terms, sizeof terms);
     return cd_hash_bytes(key, &request->everywhere, sizeof request->everywhere);
 }

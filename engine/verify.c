@@ -10,6 +10,8 @@
 
 enum { STEPS = 3, PIECE = 1 << 16 };
 
+#define FINEST_BYTES CD_KIB
+
 // For the first loss, and for a layer's update, by precision. An activation that flips on rounding
 // moves a gradient by about 1e-3; a wrong exchange moves it by a good part of itself.
 static const struct {
@@ -97,6 +99,12 @@ static cd_status find_other_plan(verification *run, const outline *first, const 
     for (int i = 0; i < CD_COUNT(buffers) && !found; i++) {
         setup->site.limits.buffer_bytes = buffers[i];
         *name = i == 0 ? "larger tiles" : "smaller tiles";
+        CD_TRY(try_plan(run, first, false, &found));
+    }
+    // A small network is only cut into tiles that are too small to be worth it.
+    setup->site.grain_bytes = FINEST_BYTES;
+    for (int64_t bytes = 64 * FINEST_BYTES; bytes >= FINEST_BYTES && !found; bytes /= 2) {
+        setup->site.limits.buffer_bytes = bytes;
         CD_TRY(try_plan(run, first, false, &found));
     }
     if (!found)

@@ -22,7 +22,8 @@ static void sound_plans_agree(void **state) {
     assert_agrees("one rank alone", verify("SPOIL=nothing", "partition.default={height: 2}"));
     assert_agrees("smaller tiles", CONVDIST(0, "verify", "job.yaml", "--json"));
     assert_agrees("larger tiles",
-                  CONVDIST(0, "verify", "job.yaml", "memory.buffer=2KiB", "--json"));
+                  CONVDIST(0, "verify", "job.yaml", "memory.buffer=1MiB", "data.val=null",
+                           "data.augment={pad: 64, crop: [120, 120]}", "--json"));
 }
 
 static void a_lost_halo_is_caught(void **state) {

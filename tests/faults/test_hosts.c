@@ -77,7 +77,7 @@ static void every_rank_exits_when_the_link_is_cut(void **state) {
             assert_contains(test_read_file(status, NULL), "zombie");
     }
     test_kill(&run);
-    assert_contains(test_finish(&run).err, "ranks 2 and 3");
+    assert_contains(test_finish(&run).err, "ranks 2, 3 do not answer");
     test_expect(0, CONVDIST(0, "job.yaml", "train.steps=30"));
 }
 

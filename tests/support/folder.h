@@ -34,6 +34,7 @@ int test_occurrences(const char *text, const char *part);
 
 #define assert_contains(text, part)                                                                \
     do {                                                                                           \
-        if (test_occurrences(text, part) == 0)                                                     \
-            fail_msg("\"%s\" is not in:\n%s", part, text);                                         \
+        const char *searched = (text), *sought = (part);                                           \
+        if (test_occurrences(searched, sought) == 0)                                               \
+            fail_msg("\"%s\" is not in:\n%s", sought, searched);                                   \
     } while (0)
