@@ -69,6 +69,7 @@ struct cd_device {
     // A queue as NCCL knows it, and what tells this card from any other (all zero if it is none).
     void *(*stream)(cd_device *device, cd_queue queue);
     uint8_t card[16];
+    bool tf32; // the card has it
 
     // The card's memory at this moment, over all processes that use it. NULL if it is no card.
     cd_status (*measure)(cd_device *device, int64_t *used_bytes, int64_t *free_bytes);

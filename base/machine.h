@@ -7,6 +7,9 @@
 enum { CD_MESSAGES = 8 };
 #define CD_PIECE_BYTES(host_memory) ((host_memory) ? CD_MIB / 4 : 8 * CD_MIB)
 
+// The most channels that NCCL may use for a collective, and to one peer. Each has buffers.
+enum { CD_COLLECTIVE_CHANNELS = 16, CD_PEER_CHANNELS = 8 };
+
 typedef struct cd_machine cd_machine;
 struct cd_machine {
     int ranks, ranks_per_node, threads;

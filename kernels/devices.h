@@ -20,6 +20,7 @@ typedef struct {
     char description[160];
     int64_t free_bytes; // that the ranks on this card may take, contexts included
     uint8_t uuid[16];
+    bool tf32; // it has the tensor cores for that; if not, tf32 is fp32
 } cd_gpu;
 
 // The card that cd_cuda_open would give this rank, or the same failure.

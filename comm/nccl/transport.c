@@ -2,13 +2,11 @@
 // blocks inside NCCL: every wait is a loop that also watches for errors, alarms and the deadline.
 #include <nccl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/backoff.h"
 #include "comm/nccl/module.h"
-
-// Each channel holds buffers on the card, and the planner allows for this many.
-enum { MOST_CHANNELS = 16 };
 
 _Static_assert(sizeof(ncclUniqueId) == CD_NCCL_ID_BYTES, "the identifier is sent as bytes");
 
@@ -118,7 +116,23 @@ static void close_transport(cd_transport *transport) {
     free(nccl);
 }
 
+// The user's own settings win.
+static void configure(void) {
+    char channels[16];
+    snprintf(channels, sizeof channels, "%d", CD_PEER_CHANNELS);
+    setenv("NCCL_MAX_P2P_NCHANNELS", channels, 0);
+    setenv("NCCL_NVLS_ENABLE", "0", 0); // its buffers are not in the planner's allowance
+    // Otherwise a graph hands its buffers to the peers and the network, where replays have hung.
+    setenv("NCCL_GRAPH_REGISTER", "0", 0);
+}
+
 static cd_status identify(char id[CD_NCCL_ID_BYTES]) {
+    configure();
+    int version = 0;
+    CD_TRY(check(&(nccl_transport){0}, ncclGetVersion(&version)));
+    if (version / 100 == NCCL_VERSION(2, 26, 0) / 100)
+        return CD_FAIL(CD_BAD_INPUT, "NCCL 2.26 hangs at random in calls that do not block: use "
+                                     "another release, or set CONVDIST_TRANSPORT=mpi");
     ncclUniqueId unique;
     CD_TRY(check(&(nccl_transport){0}, ncclGetUniqueId(&unique)));
     memcpy(id, &unique, sizeof unique);
@@ -143,8 +157,8 @@ static cd_status open_transport(const cd_nccl_options *options, cd_transport **t
     memcpy(&id, options->id, sizeof id);
     ncclConfig_t configuration = NCCL_CONFIG_INITIALIZER;
     configuration.blocking = 0;
-    configuration.maxCTAs = MOST_CHANNELS;
-    setenv("NCCL_NVLS_ENABLE", "0", 0); // its buffers are not in the planner's allowance
+    configuration.maxCTAs = CD_COLLECTIVE_CHANNELS;
+    configure();
     cd_status status =
         complete(nccl, ncclCommInitRankConfig(&nccl->communicator, options->world->ranks, id,
                                               options->world->rank, &configuration));

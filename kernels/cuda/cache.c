@@ -22,6 +22,7 @@ void *cd_cache_at(cd_cache *cache, const void *key, size_t key_bytes, size_t val
     while (*link && memcmp((*link)->key, key, key_bytes) != 0)
         link = &(*link)->next;
     if (!*link) {
+        cache->count++;
         *link = CD_NEW(&cache->pool, struct cd_cache_entry, 1);
         (*link)->key = memcpy(cd_pool_allocate(&cache->pool, 1, key_bytes), key, key_bytes);
         (*link)->value = cd_pool_allocate(&cache->pool, 1, value_bytes);

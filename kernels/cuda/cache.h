@@ -8,6 +8,7 @@ enum { CD_CACHE_BUCKETS = 1024 };
 // Starts as {0}. All keys of a cache have one size, a multiple of 4, and so have all values.
 typedef struct {
     cd_pool pool;
+    int64_t count;
     struct cd_cache_entry *bucket[CD_CACHE_BUCKETS];
 } cd_cache;
 

@@ -9,6 +9,9 @@
 #include "kernels/cuda/cache.h"
 #include "kernels/cuda/program.h"
 
+// The first compute capability with tf32 and bf16.
+enum { CD_AMPERE = 80 };
+
 typedef struct {
     cd_device table;
     char name[96];

@@ -1,6 +1,6 @@
 #include "kernels/cuda/conv.h"
 
-enum { BEST_ALIGNMENT_BYTES = 16, FIRST_WITH_BF16 = 80 };
+enum { BEST_ALIGNMENT_BYTES = 16, MOST_REFUSALS = 8 };
 
 static bool is_routed(const cd_conv_route *route) {
     return route->matmul.product || route->cudnn.plan;
@@ -68,12 +68,13 @@ static cd_status try_staged(cd_card *card, const cd_conv_task *task, cd_conv_rou
 
 static cd_status choose(cd_card *card, cd_conv_task task, cd_conv_route *route) {
     task.shape.gate = 0;
+    task.refusals = route->refusals;
     for (int slot = CD_CONV_X; slot <= CD_CONV_Y; slot++)
         if (cd_conv_elements(&task.shape, slot) == 0)
             return CD_OK;
-    if (task.shape.precision == CD_PRECISION_BF16 && card->capability < FIRST_WITH_BF16)
+    if (task.shape.precision == CD_PRECISION_BF16 && card->capability < CD_AMPERE)
         return CD_OK;
-    if (cd_conv_is_matmul(&task.shape))
+    if (cd_conv_is_matmul(&task.shape) && task.refusals == 0)
         CD_TRY(try_matmul(card, &task, route));
     if (is_routed(route))
         return CD_OK;
@@ -81,7 +82,7 @@ static cd_status choose(cd_card *card, cd_conv_task task, cd_conv_route *route) 
     return widens ? try_staged(card, &task, route) : try_cudnn(card, &task, route);
 }
 
-cd_status cd_card_route(cd_card *card, const cd_conv_task *task, const cd_conv_route **route) {
+cd_status cd_card_route(cd_card *card, const cd_conv_task *task, cd_conv_route **route) {
     cd_conv_route *found = cd_cache_at(&card->convolutions, task, sizeof *task, sizeof *found);
     if (!found->chosen)
         CD_TRY(choose(card, *task, found));
@@ -98,12 +99,29 @@ static int64_t alignment_of(const cd_call *call) {
     return (int64_t)(bits & (~bits + 1));
 }
 
-static cd_status run_library(cd_card *card, cudaStream_t stream, const cd_conv_route *route,
-                             const cd_call *call, const cd_view *result) {
+cd_conv_task cd_conv_task_of(const cd_call *call) {
+    const cd_conv *conv = &call->kernel->conv;
+    cd_conv_task task = {.shape = cd_conv_shape_of(conv, call->operand),
+                         .alignment_bytes = alignment_of(call),
+                         .workspace_bytes = call->workspace_bytes};
+    task.shape.bias &= conv->pass == CD_PASS_FORWARD;
+    task.shape.relu &= conv->pass == CD_PASS_FORWARD;
+    task.shape.gate &= conv->pass == CD_PASS_DATA;
+    return task;
+}
+
+// Where the library leaves its part.
+static cd_view result_of(const cd_conv_route *route, const cd_call *call) {
+    const cd_view *output = &call->operand[cd_conv_output(call->kernel->conv.pass)];
+    return route->stage_bytes ? cd_view_packed(call->workspace, CD_BF16, &output->box) : *output;
+}
+
+static cd_status run_plan(cd_card *card, cudaStream_t stream, const cd_conv_route *route,
+                          const cd_call *call) {
     cd_conv_memory memory = {0};
     for (int slot = 0; slot < CD_CONV_OPERANDS; slot++)
         memory.operand[slot] = call->operand[slot].data;
-    memory.operand[cd_conv_output(call->kernel->conv.pass)] = result->data;
+    memory.operand[cd_conv_output(call->kernel->conv.pass)] = result_of(route, call).data;
     if (route->library.workspace_bytes > 0)
         memory.workspace = (char *)call->workspace + route->stage_bytes;
     if (route->matmul.product)
@@ -111,33 +129,41 @@ static cd_status run_library(cd_card *card, cudaStream_t stream, const cd_conv_r
     return cd_cudnn_run(card, stream, &route->library, &route->cudnn, &memory);
 }
 
+// A library may refuse to run a plan that it has built. The next best then takes its place.
+static cd_status run_library(cd_card *card, cudaStream_t stream, const cd_conv_task *task,
+                             cd_conv_route *route, const cd_call *call) {
+    for (;;) {
+        cd_status status = run_plan(card, stream, route, call);
+        if (status == CD_OK || route->refusals == MOST_REFUSALS)
+            return status;
+        release_route(route);
+        *route = (cd_conv_route){.chosen = true, .refusals = route->refusals + 1};
+        CD_TRY(choose(card, *task, route));
+        if (!is_routed(route))
+            return status;
+    }
+}
+
 cd_status cd_card_conv(cd_card *card, cudaStream_t stream, const cd_call *call) {
     const cd_conv *conv = &call->kernel->conv;
-    cd_conv_task task = {.shape = cd_conv_shape_of(conv, call->operand),
-                         .alignment_bytes = alignment_of(call),
-                         .workspace_bytes = call->workspace_bytes};
     // Our direct kernel would do it, but far too slowly to let a run start.
-    if (!stream && conv->precision == CD_PRECISION_BF16 && card->capability < FIRST_WITH_BF16)
+    if (!stream && conv->precision == CD_PRECISION_BF16 && card->capability < CD_AMPERE)
         return CD_FAIL(CD_BAD_INPUT,
                        "precision bf16 needs compute capability 8.0, and the %s has %d.%d",
                        card->name, card->capability / 10, card->capability % 10);
-    task.shape.bias &= conv->pass == CD_PASS_FORWARD;
-    task.shape.relu &= conv->pass == CD_PASS_FORWARD;
-    task.shape.gate &= conv->pass == CD_PASS_DATA;
-    const cd_conv_route *route = NULL;
+    cd_conv_task task = cd_conv_task_of(call);
+    cd_conv_route *route = NULL;
     CD_TRY(cd_card_route(card, &task, &route));
     if (!is_routed(route))
         return cd_card_gather(card, stream, call);
-    const cd_view *output = &call->operand[cd_conv_output(conv->pass)];
-    cd_view result =
-        route->stage_bytes ? cd_view_packed(call->workspace, CD_BF16, &output->box) : *output;
     if (stream)
-        CD_TRY(run_library(card, stream, route, call, &result));
+        CD_TRY(run_library(card, stream, &task, route, call));
+    cd_view result = result_of(route, call);
     bool bias = task.shape.bias && !route->library.shape.bias;
     bool relu = task.shape.relu && !route->library.shape.relu;
     if (!bias && !relu && !task.shape.gate && !route->stage_bytes)
         return CD_OK;
-    return cd_card_finish_conv(card, stream, output, &result,
+    return cd_card_finish_conv(card, stream, &call->operand[cd_conv_output(conv->pass)], &result,
                                bias ? &call->operand[CD_CONV_BIAS] : NULL, relu,
                                task.shape.gate ? &call->operand[CD_CONV_GATE] : NULL);
 }

@@ -9,6 +9,7 @@ typedef struct {
     cd_conv_shape shape;
     int64_t alignment_bytes; // of all operands, up to 16
     int64_t workspace_bytes;
+    int64_t refusals; // how many of the best plans to pass over, as the card would not run them
 } cd_conv_task;
 
 // The memory of one call.
@@ -41,6 +42,9 @@ typedef struct {
     cudnnBackendDescriptor_t descriptor[CD_CUDNN_DESCRIPTORS];
 } cd_cudnn_plan;
 
+// CD_BAD_INPUT, naming the card and the cure, if this cuDNN has dropped it.
+cd_status cd_cudnn_check_capability(const cd_card *card);
+
 cd_status cd_cudnn_prepare(cd_card *card, const cd_conv_task *task, cd_cudnn_plan *plan);
 cd_status cd_cudnn_run(cd_card *card, cudaStream_t stream, const cd_conv_task *task,
                        const cd_cudnn_plan *plan, const cd_conv_memory *memory);
@@ -50,14 +54,17 @@ void cd_cudnn_release(cd_cudnn_plan *plan);
 
 typedef struct {
     bool chosen;
+    int64_t refusals;
     cd_conv_task library; // the part of the task that a library does; a map does the rest
     int64_t stage_bytes;  // at the start of the workspace, for a result that is then widened
     cd_matmul_plan matmul;
     cd_cudnn_plan cudnn;
 } cd_conv_route;
 
+cd_conv_task cd_conv_task_of(const cd_call *call);
+
 // The route lasts as long as the card.
-cd_status cd_card_route(cd_card *card, const cd_conv_task *task, const cd_conv_route **route);
+cd_status cd_card_route(cd_card *card, const cd_conv_task *task, cd_conv_route **route);
 
 cd_status cd_card_conv(cd_card *card, cudaStream_t stream, const cd_call *call);
 void cd_card_free_convolutions(cd_card *card);

@@ -166,8 +166,10 @@ static cd_status record_end(cd_device *device, void **recording) {
     cudaGraph_t graph = NULL;
     CD_TRY(check(cudaStreamEndCapture(card->stream[CD_QUEUE_COMPUTE], &graph), "end a graph"));
     cudaGraphExec_t ready = NULL;
-    cd_status status =
-        joined != CD_OK ? joined : check(cudaGraphInstantiate(&ready, graph, 0), "prepare a graph");
+    cd_status status = joined;
+    if (status == CD_OK)
+        status = check(cudaGraphInstantiate(&ready, graph, cudaGraphInstantiateFlagUseNodePriority),
+                       "prepare a graph");
     cudaGraphDestroy(graph);
     *recording = ready;
     return status;
@@ -207,18 +209,19 @@ static cd_status choose_card(cd_card *card, int node_rank) {
     if (result == cudaErrorInsufficientDriver)
         return CD_FAIL(CD_BAD_INPUT, "the NVIDIA driver is too old for this build's CUDA %d",
                        CUDART_VERSION / 1000);
-    if (result == cudaErrorNoDevice || (result == cudaSuccess && count == 0))
-        return CD_FAIL(CD_BAD_INPUT, "no GPU is visible to this process");
-    CD_TRY(check(result, "count the GPUs"));
+    CD_TRY(
+        check(result == cudaSuccess && count == 0 ? cudaErrorNoDevice : result, "count the GPUs"));
     int number = node_rank % count;
     struct cudaDeviceProp properties;
     CD_TRY(check(cudaGetDeviceProperties(&properties, number), "describe the GPU"));
     snprintf(card->name, sizeof card->name, "%.95s", properties.name);
     card->capability = 10 * properties.major + properties.minor;
+    card->table.tf32 = card->capability >= CD_AMPERE;
     memcpy(card->table.card, &properties.uuid, sizeof card->table.card);
     snprintf(card->table.description, sizeof card->table.description, "%s (GPU %d, %s)", card->name,
              number, cd_bytes_text((int64_t)properties.totalGlobalMem).text);
     CD_TRY(cd_cuda_check_capability(card->name, card->capability));
+    CD_TRY(cd_cudnn_check_capability(card));
     return check(cudaSetDevice(number), "start on the GPU");
 }
 
@@ -261,8 +264,6 @@ static cd_status open_device(const cd_device_options *options, cd_device **devic
         .replay = replay,
         .discard = discard,
     };
-    // Loading all of cuDNN's kernels at the start would take over a gigabyte of the card.
-    setenv("CUDA_MODULE_LOADING", "LAZY", 0);
     if (choose_card(card, options->node_rank) != CD_OK || create_streams(card) != CD_OK) {
         close_device(&card->table);
         return CD_BAD_INPUT;

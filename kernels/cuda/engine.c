@@ -53,8 +53,9 @@ static bool is_acceptable(descriptor configuration, int64_t precision, bool *ten
     return !(numerics & barred) && !(behaviour & 1U << CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
 }
 
-// Sets the plan if the configuration is acceptable, builds, and fits the workspace.
-static void try_configuration(cd_card *card, const cd_conv_task *task, descriptor configuration,
+// Sets the plan if the configuration is acceptable, builds, and fits the workspace, but first
+// counts off the task's refusals.
+static void try_configuration(cd_card *card, cd_conv_task *task, descriptor configuration,
                               cd_cudnn_plan *plan) {
     bool tensor_cores = false;
     if (!is_acceptable(configuration, task->shape.precision, &tensor_cores))
@@ -69,7 +70,7 @@ static void try_configuration(cd_card *card, const cd_conv_task *task, descripto
     int64_t count = 0, bytes = 0;
     if (cudnnBackendGetAttribute(built, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64,
                                  1, &count, &bytes) != CUDNN_STATUS_SUCCESS ||
-        bytes > task->workspace_bytes) {
+        bytes > task->workspace_bytes || task->refusals-- > 0) {
         cudnnBackendDestroyDescriptor(built);
         return;
     }
@@ -79,7 +80,7 @@ static void try_configuration(cd_card *card, const cd_conv_task *task, descripto
 }
 
 // Takes the first that will do, in the order of one of cuDNN's heuristics.
-static void try_heuristic(cd_card *card, const cd_conv_task *task, descriptor graph,
+static void try_heuristic(cd_card *card, cd_conv_task *task, descriptor graph,
                           cudnnBackendHeurMode_t mode, cd_cudnn_plan *plan) {
     descriptor ranking = CD_DESCRIPTOR(
         CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
@@ -109,17 +110,62 @@ static void try_heuristic(cd_card *card, const cd_conv_task *task, descriptor gr
     cudnnBackendDestroyDescriptor(ranking);
 }
 
-cd_status cd_cudnn_prepare(cd_card *card, const cd_conv_task *task, cd_cudnn_plan *plan) {
-    if (!card->cudnn)
-        CD_TRY(check(cudnnCreate(&card->cudnn)));
-    descriptor graph = cd_descriptor_graph(card->cudnn, task, plan);
+static void find_plan(cd_card *card, cd_conv_task task, cd_cudnn_plan *plan) {
+    descriptor graph = cd_descriptor_graph(card->cudnn, &task, plan);
     if (graph)
-        try_heuristic(card, task, graph, CUDNN_HEUR_MODE_A, plan);
+        try_heuristic(card, &task, graph, CUDNN_HEUR_MODE_A, plan);
     // The fallback engines are slow: a map after a fast plain convolution beats their fused form.
-    if (graph && !plan->plan && !task->shape.bias)
-        try_heuristic(card, task, graph, CUDNN_HEUR_MODE_FALLBACK, plan);
+    if (graph && !plan->plan && !task.shape.bias)
+        try_heuristic(card, &task, graph, CUDNN_HEUR_MODE_FALLBACK, plan);
     if (!plan->plan)
         cd_cudnn_release(plan);
+}
+
+// A cuDNN that cannot load its own parts refuses every convolution, just as a whole one refuses an
+// odd one. That must end the run, and not leave all the work to our slow direct kernel.
+static cd_status start(cd_card *card) {
+    static const cd_conv_task ordinary = {.shape = {.samples = 1,
+                                                    .groups = 1,
+                                                    .channels = 8,
+                                                    .filters = 8,
+                                                    .x = {1, 8, 8},
+                                                    .y = {1, 6, 6},
+                                                    .size = {1, 3, 3},
+                                                    .stride = {1, 1, 1},
+                                                    .dilation = {1, 1, 1}},
+                                          .alignment_bytes = 16,
+                                          .workspace_bytes = CD_GIB};
+    CD_TRY(check(cudnnCreate(&card->cudnn)));
+    cd_cudnn_plan plan = {0};
+    find_plan(card, ordinary, &plan);
+    bool works = plan.plan != NULL;
+    cd_cudnn_release(&plan);
+    if (works)
+        return CD_OK;
+    char detail[512] = "";
+    cudnnGetLastErrorString(detail, sizeof detail);
+    return CD_FAIL(CD_FAILED,
+                   "cuDNN has no engine for a plain convolution on the %s: are all of its "
+                   "libraries installed, and of one release? %s",
+                   card->name, detail);
+}
+
+cd_status cd_cudnn_check_capability(const cd_card *card) {
+    enum { TURING = 75, FIRST_WITHOUT_OLDER = 91100 };
+    size_t version = cudnnGetVersion();
+    if (card->capability >= TURING || version < FIRST_WITHOUT_OLDER)
+        return CD_OK;
+    return CD_FAIL(CD_BAD_INPUT,
+                   "the %s has compute capability %d.%d, which cuDNN %zu.%zu does not cover: "
+                   "build with cuDNN 9.10",
+                   card->name, card->capability / 10, card->capability % 10, version / 10000,
+                   version / 100 % 100);
+}
+
+cd_status cd_cudnn_prepare(cd_card *card, const cd_conv_task *task, cd_cudnn_plan *plan) {
+    if (!card->cudnn)
+        CD_TRY(start(card));
+    find_plan(card, *task, plan);
     return CD_OK;
 }
 

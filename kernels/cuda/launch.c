@@ -1,5 +1,5 @@
-// The runtime API of older toolkits cannot load code, so this goes to the driver. The driver is
-// opened by name, because linking it would stop the module from loading where there is none.
+// The runtime API of older toolkits cannot load code, so this goes to the driver, which the program
+// has opened before it loads this module.
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -14,22 +14,21 @@ static struct {
     __typeof__(cuLaunchKernel) *launch;
 } driver;
 
+_Static_assert(sizeof((cd_cuda_launch){0}.arguments) <= 4096, "a kernel takes 4 KiB of arguments");
+
 typedef struct {
     CUmodule module;
     CUfunction function;
 } loaded_program;
 
 cd_status cd_card_find_driver(void) {
-    // The functions are looked up as a linker would, so a library that is preloaded comes first.
-    bool loaded = dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL) != NULL;
     if ((driver.error_string = dlsym(RTLD_DEFAULT, "cuGetErrorString")) &&
         (driver.load = dlsym(RTLD_DEFAULT, "cuModuleLoadData")) &&
         (driver.function = dlsym(RTLD_DEFAULT, "cuModuleGetFunction")) &&
         (driver.unload = dlsym(RTLD_DEFAULT, "cuModuleUnload")) &&
         (driver.launch = dlsym(RTLD_DEFAULT, "cuLaunchKernel")))
         return CD_OK;
-    return CD_FAIL(CD_BAD_INPUT, "no NVIDIA driver is installed (libcuda.so.1 %s)",
-                   loaded ? "lacks its functions" : "does not load");
+    return CD_FAIL(CD_BAD_INPUT, "the NVIDIA driver, libcuda.so.1, lacks some of its functions");
 }
 
 static cd_status check(CUresult result, const char *doing) {

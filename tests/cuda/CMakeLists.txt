@@ -25,3 +25,7 @@ target_link_libraries(cd_stand_in PRIVATE cd_kernels MPI::MPI_C)
 target_link_options(cd_stand_in PRIVATE LINKER:--exclude-libs,ALL)
 
 cd_test(compile USES cd_cuda)
+
+# The stand-in comes first among the libraries. cuda.plans is the H100's run.
+cd_test(plans USES cd_stand_in cd_cuda cd_launch cd_cases)
+add_test(NAME cuda.plans_turing COMMAND test_cuda_plans turing)

@@ -4,7 +4,11 @@ target_link_libraries(cd_trials PUBLIC cd_kernels PkgConfig::CMOCKA)
 cd_test(reference USES cd_trials)
 
 # kernels.table is the CPU's run of it.
-cd_test(table SOURCES conv_cases.c map_cases.c gather_cases.c USES cd_trials)
+add_library(cd_cases STATIC conv_cases.c map_cases.c gather_cases.c)
+target_link_libraries(cd_cases PUBLIC cd_trials)
+cd_test(table USES cd_cases)
 add_test(NAME kernels.table_strict COMMAND test_kernels_table strict 10)
 add_test(NAME kernels.table_cuda COMMAND test_kernels_table cuda)
 set_tests_properties(kernels.table_cuda PROPERTIES SKIP_RETURN_CODE 77)
+set_property(TEST kernels.table kernels.table_cuda APPEND
+             PROPERTY ENVIRONMENT CONVDIST_MODULES=${PROJECT_BINARY_DIR})

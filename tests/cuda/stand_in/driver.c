@@ -53,6 +53,12 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char *cubin) {
     return NVRTC_SUCCESS;
 }
 
+CUresult cuInit(unsigned int Flags) {
+    int count = 0;
+    return Flags == 0 && cudaGetDeviceCount(&count) == cudaSuccess ? CUDA_SUCCESS
+                                                                   : CUDA_ERROR_NO_DEVICE;
+}
+
 CUresult cuGetErrorString(CUresult error, const char **pStr) {
     *pStr = error == CUDA_ERROR_INVALID_VALUE ? "invalid argument" : "out of memory";
     return CUDA_SUCCESS;
