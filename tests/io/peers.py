@@ -5,8 +5,10 @@ It is run by hand, with h5py, hdf5plugin, netCDF4, Pillow, tifffile, nibabel and
     peers.py CONVDIST formats          files made by those libraries, in and out
     peers.py CONVDIST files FILE...    every array of numbers in some HDF5 or netCDF files
     peers.py CONVDIST windows          predict.window, alone and on 3 ranks
+    peers.py CONVDIST volume           100 classes on 384x384x256 in 512 MiB; needs 6 GiB of disk
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -23,10 +25,11 @@ random = np.random.default_rng(0)
 
 def predict(model, source, result, *overrides, ranks=1):
     launcher = ["mpirun", "--oversubscribe", "-np", str(ranks)] if ranks > 1 else []
-    command = [*launcher, CONVDIST, "predict", model, source, result, "--force", *overrides]
+    command = [*launcher, CONVDIST, "predict", model, source, result, "--force", "--json", *overrides]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().splitlines()[-1])
+    return json.loads(done.stdout)
 
 
 def copy(source, result, *overrides):
@@ -156,12 +159,19 @@ def check_volumes():
     report("nibabel, finer voxels", nibabel.load("out.nii").affine, finer, 1e-6)
 
 
-def check_windows():
+def monai_windows(inputs, window, model, overlap):
     import torch
 
     # MONAI's networks, which are not used here, want a decorator that PyTorch has dropped.
     torch.jit.interface = getattr(torch.jit, "interface", lambda kind: kind)
     from monai.inferers import sliding_window_inference
+
+    with torch.no_grad():
+        return sliding_window_inference(inputs, window, 1, model, overlap, "gaussian")
+
+
+def check_windows():
+    import torch
     from torch import nn
 
     torch.manual_seed(0)
@@ -176,12 +186,34 @@ def check_windows():
         inputs = torch.randn(2, 2, *shape)
         torch.onnx.export(model, torch.zeros(1, 2, *window), "model.onnx", dynamo=False)
         np.save("in.npy", inputs.numpy())
-        with torch.no_grad():
-            expected = sliding_window_inference(inputs, window, 1, model, overlap, "gaussian")
+        expected = monai_windows(inputs, window, model, overlap)
         for ranks in [1, 3]:
             settings = [f"predict.window={list(window)}", f"predict.overlap={overlap}"]
             predict("model.onnx", "in.npy", "out.npy", *settings, ranks=ranks)
             report(f"MONAI {shape} on {ranks}", np.load("out.npy"), expected.numpy(), 1e-4)
+
+
+def check_large_volume():
+    import nibabel
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = [nn.Conv3d(1, 8, 3, padding=1), nn.InstanceNorm3d(8), nn.ReLU(), nn.Conv3d(8, 100, 1)]
+    model = nn.Sequential(*layers).eval()
+    torch.onnx.export(model, torch.zeros(1, 1, 96, 96, 96), "model.onnx", dynamo=False)
+    scan = random.integers(-1000, 1000, (384, 384, 256), dtype=np.int16)
+    nibabel.Nifti1Image(scan, np.eye(4)).to_filename("in.nii")
+    settings = ["predict.window=96", "predict.argmax=true", "memory.host=512MiB"]
+    peak = predict("model.onnx", "in.nii", "out.nii", *settings)["peak_host_bytes"]
+    assert peak <= 512 << 20, f"a peak of {peak} bytes"
+
+    # Only the last two windows of each axis reach the far corner, so MONAI need not hold it all.
+    part = torch.tensor(scan.T[-112:, -144:, -144:].astype(np.float32))[None, None]
+    expected = monai_windows(part, 96, model, 0.5)[0, :, -48:, -96:, -96:].numpy()
+    labels = np.asarray(nibabel.load("out.nii").dataobj).T[None, -48:, -96:, -96:]
+    chosen = np.take_along_axis(expected, labels, 0)[0]
+    report(f"labels in {peak / 2**20:.0f} MiB", chosen, expected.max(0), 1e-4)
 
 
 def main():
@@ -190,6 +222,7 @@ def main():
         "formats": [check_hdf5, check_pictures, check_stacks, check_volumes],
         "files": [lambda: check_files(paths)],
         "windows": [check_windows],
+        "volume": [check_large_volume],
     }
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
