@@ -25,6 +25,10 @@ static const char *compile(void **state, const cd_cuda_launch *launch, int capab
     assert_memory_equal(binary.cubin, "\177ELF", 4);
     assert_non_null(strstr(binary.ptx, ".entry cd_entry"));
     assert_null(strstr(binary.ptx, ".local"));
+    // Both compilers lay the arguments out alike.
+    size_t bytes = launch->program.kind == CD_KERNEL_MAP ? sizeof launch->arguments.map
+                                                         : sizeof launch->arguments.gather;
+    assert_non_null(strstr(binary.ptx, cd_pool_printf(*state, ".b8 cd_entry_param_0[%zu]", bytes)));
     return binary.ptx;
 }
 

@@ -102,6 +102,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                               const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
                               cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
                               void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+    if (stand_in_has_fault("refusal"))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     int32_t a = 0, b = 0;
     product run = {0};
     READ(cublasLtMatmulDescGetAttribute, computeDesc, CUBLASLT_MATMUL_DESC_TRANSA, a);

@@ -29,6 +29,7 @@ typedef struct note {
     int count;
     setting attribute[ATTRIBUTES];
     stand_in_graph graph; // of a plan
+    bool has_run;
 } note;
 
 static note *notes[BUCKETS];
@@ -227,6 +228,8 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
     note *noted = note_of(descriptor);
     bool ranking = noted->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR;
+    if (ranking && stand_in_has_fault("no-engines"))
+        return CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED;
     if (ranking)
         ranked = read_graph(part(descriptor, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
     noted->graph = ranked;
@@ -241,7 +244,12 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack) {
-    stand_in_graph graph = note_of(executionPlan)->graph;
+    static int plans;
+    note *plan = note_of(executionPlan);
+    if (!plan->has_run && stand_in_has_fault("refusal") && plans++ % 2 == 0)
+        return CUDNN_STATUS_NOT_SUPPORTED;
+    plan->has_run = true;
+    stand_in_graph graph = plan->graph;
     stand_in_tensor *tensor[] = {&graph.x, &graph.w, &graph.y, &graph.bias};
     const int64_t *number = attribute(variantPack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS)->number;
     void *const *data = attribute(variantPack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)->pointer;

@@ -1,12 +1,14 @@
 // NCCL over MPI, with NCCL's rules enforced: messages to a peer match in order and in size, all
 // ranks make the same collectives in the same order, groups are balanced, a send ends only when it
-// is received, and a call that is in progress has not yet reached its stream.
+// is received, a call that is in progress has not yet reached its stream, no two ranks of a host
+// share a card, and graphs go before their communicator.
 #include <math.h>
 #include <mpi.h>
 #include <nccl.h>
 #include <stdlib.h>
 
 #include "base/backoff.h"
+#include "base/random.h"
 #include "tests/cuda/stand_in/stand_in.h"
 
 // nccl.h declares these two with no prototype.
@@ -128,6 +130,23 @@ static cd_status run_all_reduce(void *argument) {
 
 // ---- The calls.
 
+ncclResult_t ncclGetVersion(int *version) {
+    *version = stand_in_has_fault("nccl-2.26") ? NCCL_VERSION(2, 26, 2) : NCCL_VERSION(2, 28, 9);
+    return ncclSuccess;
+}
+
+static void refuse_shared_card(const struct ncclComm *comm) {
+    const char *host = getenv("NCCL_HOSTID");
+    uint64_t own = cd_hash_bytes(cd_random_mix(0, (uint64_t)stand_in_taken_card()), host,
+                                 host ? strlen(host) : 0);
+    uint64_t all[MOST_OPERATIONS];
+    CD_REQUIRE(comm->ranks <= MOST_OPERATIONS);
+    MPI_Allgather(&own, 1, MPI_UINT64_T, all, 1, MPI_UINT64_T, comm->mpi);
+    for (int rank = 0; rank < comm->rank; rank++)
+        if (all[rank] == own)
+            stand_in_fail("NCCL: ranks %d and %d share a card", rank, comm->rank);
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
     *uniqueId = (ncclUniqueId){{0}};
     memcpy(uniqueId->internal, UNIQUE, sizeof UNIQUE);
@@ -143,21 +162,20 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
         return ncclSystemError;
     **comm = (struct ncclComm){.rank = rank, .ranks = nranks, .in_progress = true};
     MPI_Comm_dup(MPI_COMM_WORLD, &(*comm)->mpi);
+    refuse_shared_card(*comm);
     return ncclInProgress;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
-    const char *fault = getenv("STAND_IN_FAULT");
+    bool errs = stand_in_has_fault("error");
     bool worked = comm->action || comm->stream;
     if (comm->action)
         stand_in_push(comm->stream, comm->action, &open_group, sizeof open_group);
-    if (comm->action && fault)
+    if (comm->action && (errs || stand_in_has_fault("stall")))
         stand_in_stall(true);
     comm->action = NULL;
     comm->in_progress = false;
-    *asyncError = worked && fault && strcmp(fault, "error") == 0 && comm->rank == 1
-                      ? ncclRemoteError
-                      : ncclSuccess;
+    *asyncError = worked && errs && comm->rank == 1 ? ncclRemoteError : ncclSuccess;
     return ncclSuccess;
 }
 
@@ -215,6 +233,8 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+    if (stand_in_graphs() > 0)
+        stand_in_fail("NCCL: a communicator would wait for ever for the graphs that use it");
     comm->finalized = comm->in_progress = true;
     return group_depth == 0 ? ncclInProgress : ncclInvalidUsage;
 }

@@ -20,7 +20,7 @@ struct CUevent_st {
 
 static struct {
     cd_device *strict;
-    int streams;
+    int card, streams, graphs;
     struct CUevent_st event[CD_LAZY_EVENTS];
     bool capturing, in_capture[CD_QUEUES];
     int64_t work[CD_QUEUES], joined[CD_QUEUES];
@@ -64,6 +64,25 @@ const stand_in_card *stand_in_described(void) {
     stand_in_fail("there is no card named %s", key);
 }
 
+bool stand_in_has_fault(const char *name) {
+    const char *fault = getenv("STAND_IN_FAULT");
+    return fault && strcmp(fault, name) == 0;
+}
+
+int stand_in_taken_card(void) {
+    return state.card;
+}
+
+int stand_in_graphs(void) {
+    return state.graphs;
+}
+
+static void trace(const char *event) {
+    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (getenv("STAND_IN_TRACE"))
+        fprintf(stderr, "stand-in: rank %s %s card %d\n", rank ? rank : "0", event, state.card);
+}
+
 void stand_in_stall(bool stalled) {
     state.stalled = stalled;
 }
@@ -93,7 +112,8 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-    (void)device;
+    state.card = visible_cards()[2 * (size_t)device] - '0';
+    trace("takes");
     return state.strict ? cudaSuccess
                         : must(cd_strict_open(&(cd_device_options){0}, &state.strict));
 }
@@ -244,6 +264,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                  unsigned long long flags) {
     (void)flags;
+    state.graphs++;
     *pGraphExec = (cudaGraphExec_t)graph;
     return cudaSuccess;
 }
@@ -256,10 +277,12 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     if (give_work(stream) != CD_QUEUE_COMPUTE)
         stand_in_fail("a graph for another stream than the first");
+    trace("launches a graph on");
     return must(state.strict->replay(state.strict, graphExec));
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
+    state.graphs--;
     state.strict->discard(state.strict, graphExec);
     return cudaSuccess;
 }

@@ -7,7 +7,10 @@
 // STAND_IN_CARD          h100 (the default), turing or pascal
 // STAND_IN_COMPILE       if set, the real NVRTC compiles every program too
 // STAND_IN_NO_DIRECT     if set, a convolution that no library takes is an error
-// STAND_IN_FAULT         stall: NCCL's work never ends; error: rank 1 then reports a failure
+// STAND_IN_TRACE         if set, says which card is taken, and when a graph is launched
+// STAND_IN_FAULT         stall: NCCL's work never ends; error: rank 1 then reports a failure;
+//                        nccl-2.26: that is its version; no-engines: cuDNN cannot load its parts;
+//                        refusal: cuBLASLt runs nothing, and cuDNN only every second plan
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -22,6 +25,12 @@ typedef struct {
 } stand_in_card;
 
 const stand_in_card *stand_in_described(void);
+
+bool stand_in_has_fault(const char *name);
+
+// The number of the card that this process has taken, and how many of its graphs exist.
+int stand_in_taken_card(void);
+int stand_in_graphs(void);
 
 // Ends the process, naming the rule that was broken.
 _Noreturn void stand_in_fail(const char *format, ...) CD_PRINTF(1);
