@@ -3,8 +3,16 @@
 #include "engine/store/checkpoint.h"
 
 #include <fcntl.h>
+#include <hdf5.h>
 
 #include "fuzz/harness.h"
+
+// HDF5 1.10 loses a few hundred bytes when one of its own headers fails its checksum. Handles that
+// we fail to close are counted instead.
+const char *leaks_to_ignore(void) __asm__("__lsan_default_suppressions");
+const char *leaks_to_ignore(void) {
+    return "leak:libhdf5";
+}
 
 // The record's keys serve as the tensors' names.
 static void write_checkpoint(const char *path, json_t *record) {
@@ -33,5 +41,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
         json_decref(record);
     cd_checkpoint_version(path);
     fuzz_tensors(path);
+    CD_REQUIRE(H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL) == 0);
     return 0;
 }

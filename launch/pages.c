@@ -125,7 +125,7 @@ static void add_level(cd_pool *pool, cd_series *series, double seconds, int64_t 
 static void put_memory(FILE *page, cd_pool *pool, const cd_request *request, const cd_plan *plan,
                        int64_t measured_bytes) {
     cd_series series[] = {{.name = "planned", .filled = true},
-                          {.name = "limit", .dashed = true},
+                          {.name = "limit"},
                           {.name = "planned peak", .dashed = true},
                           {.name = "measured", .dashed = true}};
     enum { MOST_LEVELS = 400 }; // brief moments share one, at their highest
