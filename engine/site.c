@@ -18,6 +18,9 @@ enum { FORESEEN_NODE_RANKS = 8 };
 // Code and libraries' tables that a process has yet to touch when it surveys its site.
 #define LATER_BYTES (6 * CD_MIB)
 
+// A GPU with less than this beside its context is not worth using unasked.
+#define LEAST_WORK_BYTES (256 * CD_MIB)
+
 // The rest of what is free is left for the kernel, the launcher and whatever else starts later.
 static int64_t usable(int64_t free_bytes) {
     return free_bytes / 10 * 9;
@@ -67,7 +70,44 @@ typedef struct {
     const char *name;   // of the device, or NULL for the CPU
     const char *reason; // why no GPU is used, or NULL
     int64_t free_bytes; // this rank's share of its GPU
+    bool tf32;          // every rank's GPU has it
 } device_facts;
+
+static cd_status check_room(const char *kind, int64_t bytes, int64_t least_bytes) {
+    if (bytes == 0 || bytes >= least_bytes)
+        return CD_OK;
+    return CD_FAIL(CD_BAD_INPUT, "a rank has %s of %s, and would need %s to use one",
+                   cd_bytes_text(bytes).text, kind, cd_bytes_text(least_bytes).text);
+}
+
+// Asking for a GPU takes more memory than a small limit allows, so the limits are checked first.
+static cd_status check_limits(const cd_job *job, const cd_world *world, const cd_machine *cuda) {
+    CD_TRY(check_room("host memory", job->host_bytes, cuda->process_bytes));
+    CD_TRY(check_room("free host memory", cd_host_free_bytes("", 0) / world->node_ranks,
+                      cuda->process_bytes));
+    return check_room("device memory", job->device_bytes, cuda->context_bytes);
+}
+
+// `auto` passes over a GPU on which nothing would fit; with `cuda` the planner explains that.
+static cd_status find_gpu(cd_pool *pool, const cd_job *job, const cd_world *world, cd_machine cuda,
+                          device_facts *facts) {
+    cd_cuda_describe(&cuda);
+    bool optional = job->device == CD_DEVICE_AUTO;
+    if (optional)
+        CD_TRY(cd_world_agree(world, check_limits(job, world, &cuda)));
+    cd_gpu gpu = {0};
+    CD_TRY(cd_world_agree(world, cd_cuda_probe(world->node_rank, &gpu)));
+    int sharing = 1;
+    CD_TRY(count_alike(world, gpu.uuid, sizeof gpu.uuid, &sharing));
+    int64_t least[] = {cd_max(gpu.free_bytes / 20 * 19 / sharing, 1), gpu.tf32};
+    CD_TRY(cd_world_min(world, least, CD_COUNT(least)));
+    if (optional)
+        CD_TRY(check_room("free device memory", least[0], cuda.context_bytes + LEAST_WORK_BYTES));
+    *facts = (device_facts){.name = cd_pool_printf(pool, "%s", gpu.description),
+                            .free_bytes = least[0],
+                            .tf32 = least[1]};
+    return CD_OK;
+}
 
 static cd_status choose_device(cd_pool *pool, const cd_job *job, const cd_world *world,
                                bool foreseen, cd_site *site, device_facts *facts) {
@@ -77,19 +117,14 @@ static cd_status choose_device(cd_pool *pool, const cd_job *job, const cd_world 
         facts->name = "the test device";
     if (job->device == CD_DEVICE_CPU || job->device == CD_DEVICE_STRICT)
         return CD_OK;
-    cd_gpu gpu = {0};
-    cd_status status = cd_world_agree(world, cd_cuda_probe(world->node_rank, &gpu));
-    if (status == CD_OK) {
-        int sharing = 1;
-        CD_TRY(count_alike(world, gpu.uuid, sizeof gpu.uuid, &sharing));
+    if (find_gpu(pool, job, world, site->machine, facts) == CD_OK) {
         site->device = CD_DEVICE_CUDA;
-        facts->name = cd_pool_printf(pool, "%s", gpu.description);
-        facts->free_bytes = gpu.free_bytes / 20 * 19 / sharing;
     } else if (job->device == CD_DEVICE_AUTO) {
         site->device = CD_DEVICE_CPU;
         facts->reason = cd_pool_printf(pool, "%s", cd_error_message());
     } else if (foreseen) {
         facts->name = "a GPU";
+        facts->tf32 = true;
     } else {
         return CD_FAIL(CD_BAD_INPUT, "device: cuda, but no GPU is usable: %s", cd_error_message());
     }
@@ -181,12 +216,12 @@ static const char *describe_site(cd_pool *pool, const cd_job *job, const cd_site
 cd_status cd_site_survey(cd_pool *pool, const cd_job *job, const cd_world *world, int ranks,
                          const char *results, cd_site *site) {
     *site = (cd_site){.scratch = job->scratch == job->output ? results : job->scratch};
+    CD_TRY(count_threads(world, ranks, &site->machine));
     device_facts device;
     CD_TRY(choose_device(pool, job, world, ranks != 0, site, &device));
-    site->precision = job->precision_given             ? job->precision
-                      : site->device == CD_DEVICE_CUDA ? CD_PRECISION_TF32
-                                                       : CD_PRECISION_FP32;
-    CD_TRY(count_threads(world, ranks, &site->machine));
+    site->precision = job->precision_given ? job->precision
+                      : device.tf32        ? CD_PRECISION_TF32
+                                           : CD_PRECISION_FP32;
     describe_machine(site);
     CD_TRY(allow_for_process(world, &site->machine));
     CD_TRY(find_limits(pool, job, world, ranks != 0, device.free_bytes, site));

@@ -117,6 +117,15 @@ static void a_share_can_be_held_out(void **state) {
     assert_number_close(test_number(eval, "loss"), test_number(run.json, "val_loss"), 1e-6);
 }
 
+static void a_limit_too_small_for_a_gpu_chooses_the_cpu(void **state) {
+    (void)state;
+    test_write_classifier();
+    test_outcome plan =
+        CONVDIST(2, "plan", "job.yaml", "device=auto", "memory.host=1GiB", "--json");
+    assert_ended(0, "no GPU is usable: a rank has 1 GiB of host memory", plan);
+    assert_string_equal(json_string_value(json_object_get(plan.json, "device")), "cpu");
+}
+
 static void a_bad_job_gets_one_message_and_leaves_nothing(void **state) {
     (void)state;
     test_write_classifier();
@@ -150,6 +159,7 @@ int main(void) {
         test_in_folder(samples_of_several_sizes_train_one_at_a_time),
         test_in_folder(validation_leaves_training_as_it_was),
         test_in_folder(a_share_can_be_held_out),
+        test_in_folder(a_limit_too_small_for_a_gpu_chooses_the_cpu),
         test_in_folder(a_bad_job_gets_one_message_and_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
