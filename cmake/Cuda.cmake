@@ -1,10 +1,11 @@
 # Finds NVIDIA's libraries, and makes the modules that the program loads at run time.
 #
 # The toolkit is the one in CUDAToolkit_ROOT or CUDA_HOME, else the one whose nvcc is on PATH, else
-# /usr/local/cuda. cuDNN and NCCL may also lie in CMAKE_PREFIX_PATH, as Python's wheels have them.
+# /usr/local/cuda. What it lacks is sought in CONVDIST_NVIDIA_PATHS, such as Python's wheels.
 include_guard(GLOBAL)
 
 option(CONVDIST_CUDA "Build the CUDA back end where its libraries are found" ON)
+set(CONVDIST_NVIDIA_PATHS "" CACHE STRING "Folders with an include/ and a lib/ of NVIDIA's")
 
 set(nvcc_root "")
 find_program(CD_NVCC nvcc)
@@ -16,7 +17,7 @@ set(roots ${CUDAToolkit_ROOT} $ENV{CUDAToolkit_ROOT} $ENV{CUDA_HOME} ${nvcc_root
 
 # Makes the target nvidia::NAME if both the header and one of the libraries are there.
 function(cd_find_nvidia name header)
-  set(where HINTS ${roots} PATHS /usr/local/cuda)
+  set(where HINTS ${roots} PATHS /usr/local/cuda ${CONVDIST_NVIDIA_PATHS})
   set(target targets/${CMAKE_SYSTEM_PROCESSOR}-linux)
   find_path(CD_${name}_INCLUDE ${header} ${where} PATH_SUFFIXES include ${target}/include)
   find_library(CD_${name}_LIBRARY NAMES ${ARGN} NAMES_PER_DIR ${where} PATH_SUFFIXES lib64 lib)
