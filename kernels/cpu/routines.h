@@ -82,16 +82,43 @@ typedef struct {
     int64_t channels;
 } cd_tile;
 
-// An instruction of a map, over a block. A uniform value is one vector, all lanes the same.
+// Maps run on a machine with one register, which holds a strip of a few vectors. A step whose code
+// is a cd_op applies it to the register and to the values that the step names.
+enum { CD_STRIP_VECTORS = 8 };
+enum {
+    CD_STRIP_SWAPPED = CD_OPS, // plus an operation of two arguments: the register is the second
+    CD_STRIP_LOAD = 2 * CD_OPS,
+    CD_STRIP_STORE,
+    CD_STRIP_LOAD_BF16,
+    CD_STRIP_STORE_BF16,
+    CD_STRIP_FETCH, // a later strip, into the cache
+    CD_STRIP_FETCH_BF16,
+    CD_STRIP_SUM, // these three reduce into doubles, in the order of cd_reduction
+    CD_STRIP_SQUARES,
+    CD_STRIP_MAX,
+};
+
 typedef struct {
-    uint8_t op, result, argument[3];
-    bool uniform;
-} cd_block_step;
+    uint8_t code, first, second;
+} cd_strip_step;
+
+typedef enum {
+    CD_PACE_FIXED,  // every strip is at the same place
+    CD_PACE_BLOCK,  // every block is
+    CD_PACE_STREAM, // each point has its own
+} cd_pace;
 
 typedef struct {
     void *data;
-    bool uniform;
-} cd_block_value;
+    cd_pace pace;
+} cd_strip_value;
+
+typedef struct {
+    const cd_strip_step *step;
+    int steps;
+    const cd_strip_value *value;
+    int64_t count, block; // points in all, and in a block
+} cd_strips;
 
 // A pixel that takes part in a gather, and its weight or its tap number.
 typedef struct {
@@ -130,11 +157,11 @@ typedef struct {
     void (*evaluate)(float *points, cd_source from, const cd_tile *tile);
     void (*collect)(const cd_sink *to, const float *points, const cd_tile *tile);
 
-    // Blocks are padded to whole vectors.
-    void (*compute)(const cd_block_step *step, int steps, const cd_block_value *value,
-                    int64_t count);
+    void (*compute)(const cd_strips *strips);
     void (*random)(float *to, uint64_t key, uint64_t counter, int64_t count);
-    void (*accumulate)(double *totals, const float *from, int64_t count, cd_reduction reduction);
+    void (*join)(double *to, const double *from, int64_t count, cd_reduction reduction);
+    // Row i is joined into totals[i].
+    void (*join_across)(double *totals, int64_t rows, int64_t columns, cd_reduction reduction);
 
     void (*blend)(const cd_gather *gather);   // the weighted sum
     void (*maximum)(const cd_gather *gather); // and the tap of the first that reaches it

@@ -100,6 +100,17 @@ INLINE float sum_lanes(vector value) {
 #define ZIP(a, b, i) __builtin_shufflevector(a, b, (i), (i) + 4, (i) + 1, (i) + 5)
 #endif
 
+// Half of a vector, from lane i on.
+#if LANES == 16
+#define HALF(a, i)                                                                                 \
+    __builtin_shufflevector(a, a, (i), (i) + 1, (i) + 2, (i) + 3, (i) + 4, (i) + 5, (i) + 6,       \
+                            (i) + 7)
+#elif LANES == 8
+#define HALF(a, i) __builtin_shufflevector(a, a, (i), (i) + 1, (i) + 2, (i) + 3)
+#else
+#define HALF(a, i) __builtin_shufflevector(a, a, (i), (i) + 1)
+#endif
+
 INLINE void transpose(vector square[LANES]) {
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         vector zipped[LANES];
