@@ -31,6 +31,7 @@ struct cd_machine {
     int64_t process_bytes; // on the host: code, libraries, threads, open files, peers
     int64_t context_bytes; // on a device with memory of its own: its context and libraries
     int64_t kernel_bytes;  // on the host, for each distinct bound convolution
+    int64_t library_bytes; // on the host, if any is bound
 
     int64_t most_elements; // of any operand
 
@@ -38,6 +39,8 @@ struct cd_machine {
     // convolution with none, if slowly.
     int64_t (*conv_workspace_bytes)(const cd_machine *machine, const cd_conv_shape *shape);
     double (*conv_seconds)(const cd_machine *machine, const cd_conv_shape *shape);
+    // Whether it is bound to a library's kernel. NULL if all are.
+    bool (*conv_binds)(const cd_machine *machine, const cd_conv_shape *shape);
 
     // Granted to each map that reduces.
     int64_t reduce_workspace_bytes;

@@ -36,7 +36,6 @@ static cd_status time_pass(const subject *on, cd_call *call) {
     call->workspace_bytes = on->machine.conv_workspace_bytes(&on->machine, &shape);
     CD_TRY(on->device->allocate(on->device, CD_MEMORY_DEVICE, call->workspace_bytes,
                                 &call->workspace));
-    setenv("SHOW", "1", 1);
     double best = INFINITY, start = cd_clock_seconds();
     for (int runs = 0; runs < 3 || cd_clock_seconds() < start + 0.06; runs++) {
         double before = cd_clock_seconds();
@@ -117,6 +116,7 @@ static cd_status run(int count, char **arguments) {
     CD_TRY(read_numbers(arguments[1], &threads, 1));
     subject on = {.machine = {.ranks = 1, .ranks_per_node = 1, .threads = (int)threads},
                   .type = strcmp(arguments[2], "bf16") == 0 ? CD_BF16 : CD_F32};
+    on.machine.precision = on.type == CD_BF16 ? CD_PRECISION_BF16 : CD_PRECISION_FP32;
     cd_cpu_describe(&on.machine);
     CD_TRY(cd_cpu_open(&(cd_device_options){.threads = (int)threads, .bound_kernels = 1000},
                        &on.device));

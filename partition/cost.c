@@ -72,6 +72,7 @@ static double conv_seconds(const cd_program *program, const cd_segment *segment,
     cd_conv_shape shape = cd_task_conv_shape(task);
     task->workspace_bytes = cd_min(machine->conv_workspace_bytes(machine, &shape),
                                    program->request->limits.buffer_bytes);
+    task->binds = !machine->conv_binds || machine->conv_binds(machine, &shape);
     task->flops = cd_conv_flops(&shape);
     double seconds = machine->conv_seconds(machine, &shape);
     for (int i = 0; i < CD_CONV_OPERANDS; i++) {

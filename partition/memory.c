@@ -201,7 +201,7 @@ static int64_t count_kernels(const cd_program *program) {
             shapes *= cd_min(segment->tiles.factor[cut], spatial ? 4 : 2) + (cut == CD_CUT_SAMPLE);
         }
         for (int p = segment->first; p < segment->end; p++)
-            count += program->tasks[p].primitive->kernel.kind == CD_KERNEL_CONV ? shapes : 0;
+            count += program->tasks[p].binds ? shapes : 0;
     }
     return count;
 }
@@ -222,7 +222,8 @@ static cd_peak allowances(const cd_program *const *programs, int count) {
     }
     if (machine->host_memory)
         peak.bound_kernels = cd_min(peak.bound_kernels, MOST_BOUND_KERNELS);
-    peak.host_bytes += peak.bound_kernels * machine->kernel_bytes;
+    if (peak.bound_kernels > 0)
+        peak.host_bytes += machine->library_bytes + peak.bound_kernels * machine->kernel_bytes;
     return peak;
 }
 

@@ -70,6 +70,7 @@ typedef struct {
     cd_digits digits[CD_CUTS], summed;
     cd_use *uses;
     cd_slot *slots; // room for those of a segment that starts here
+    bool binds; // a library's kernel
     int64_t workspace_bytes, workspace_offset;
     double flops, seconds; // of one pass over its segment, with its slots' moves
 } cd_task;

@@ -1,11 +1,10 @@
 // Turns a pass of a convolution into correlations, and gives each to the method predicted fastest.
+#include <math.h>
+
 #include "kernels/cpu/direct.h"
 #include "kernels/cpu/library.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/reference/reference.h"
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 typedef struct {
     cd_correlation sum;
@@ -16,8 +15,9 @@ typedef struct {
     cd_conv_cost cost;
 } method;
 
-static method choose_method(const cd_cpu *cpu, const cd_conv_shape *shape, int64_t phase,
+static method choose_method(const cd_cpu *cpu, const cd_conv_shape *given, int64_t phase,
                             int64_t workspace_bytes) {
+    const cd_conv_shape flat = cd_correlation_flatten(given), *shape = &flat;
     method chosen = {.reversed = shape->pass == CD_PASS_DATA};
     chosen.sum =
         chosen.reversed ? cd_correlation_backward(shape, phase) : cd_correlation_forward(shape);
@@ -144,19 +144,6 @@ cd_status cd_cpu_conv(cd_cpu *cpu, const cd_call *call) {
         method chosen = choose_method(cpu, &shape, phase, INT64_MAX);
         if (chosen.cost.workspace_bytes > call->workspace_bytes)
             chosen = choose_method(cpu, &shape, phase, call->workspace_bytes);
-        if (getenv("SHOW")) {
-            unsetenv("SHOW");
-            cd_winograd *w = &chosen.winograd;
-            cd_direct *d = &chosen.direct;
-            if (chosen.by_winograd)
-                printf("[W%d%d%d T%ld %ldx%ld s%ld own%ldK]", w->points[0], w->points[1],
-                       w->points[2], w->tile_block, w->input_block, w->output_block, w->shares,
-                       w->own_floats / 256);
-            else
-                printf("[D%d%s p%ld,%ld,%ld,%ld %ldx%ld s%ld]", d->mode, chosen.reversed ? "r" : "",
-                       d->pieces[0], d->pieces[1], d->pieces[2], d->pieces[3], d->input_block,
-                       d->output_block, d->shares);
-        }
         cd_correlation_memory memory = memory_of(call, chosen.reversed);
         if (cd_places_volume(chosen.sum.size) == 0)
             zero_phase(cpu, &chosen.sum, &memory.result);

@@ -19,6 +19,19 @@ cd_conv_shape cd_correlation_simplify(const cd_conv_shape *given) {
         if (shape.y[i] > 1)
             break;
     }
+    return shape.y[0] * shape.y[1] * shape.y[2] == 1 ? cd_correlation_flatten(&shape) : shape;
+}
+
+cd_conv_shape cd_correlation_flatten(const cd_conv_shape *given) {
+    cd_conv_shape shape = *given;
+    for (int i = 0; i < CD_SPATIAL; i++) {
+        if (shape.size[i] != 1 || shape.stride[i] != 1 || shape.before[i] || shape.after[i])
+            return *given;
+        shape.samples *= shape.x[i];
+        shape.x[i] = shape.y[i] = 1;
+    }
+    shape.x[CD_SPATIAL - 1] = shape.y[CD_SPATIAL - 1] = shape.samples;
+    shape.samples = 1;
     return shape;
 }
 
@@ -34,6 +47,7 @@ static cd_image packed_image(const cd_conv_shape *shape, const int64_t extent[CD
 cd_correlation cd_correlation_forward(const cd_conv_shape *shape) {
     cd_correlation sum = {
         .gradient = shape->pass == CD_PASS_WEIGHTS,
+        .narrow = shape->precision == CD_PRECISION_BF16,
         .in = packed_image(shape, shape->x, shape->channels),
         .out = packed_image(shape, shape->y, shape->filters),
         .groups = shape->groups,

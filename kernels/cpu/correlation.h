@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     bool gradient; // computes the weights from `in` and `out`
+    bool narrow;   // `in` is CD_BF16
     cd_image in, out;
     int64_t groups;
     int64_t size[CD_PLACES], stride[CD_PLACES], dilation[CD_PLACES], before[CD_PLACES];
@@ -34,6 +35,9 @@ typedef struct {
 
 // Taps that tile the input, as a dense layer's do, become channels.
 cd_conv_shape cd_correlation_simplify(const cd_conv_shape *shape);
+
+// Under a window of one tap, all samples and pixels become one row, which can be cut anywhere.
+cd_conv_shape cd_correlation_flatten(const cd_conv_shape *shape);
 
 cd_correlation cd_correlation_forward(const cd_conv_shape *shape);
 int64_t cd_correlation_phases(const cd_conv_shape *shape);

@@ -72,20 +72,7 @@ void cd_cpu_shuffle(const cd_cpu *cpu, const cd_call *call);
 typedef struct {
     int64_t workspace_bytes;
     double cycles;
+    bool by_library;
 } cd_conv_cost;
 
 cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *shape);
-
-#include <stdlib.h>
-__attribute__((weak)) int cd_knob_epoch;
-#define KNOB(name, value)                                                                          \
-    ({                                                                                             \
-        static int64_t k_;                                                                         \
-        static int e_ = -1;                                                                        \
-        if (e_ != cd_knob_epoch) {                                                                 \
-            const char *t_ = getenv(name);                                                         \
-            k_ = t_ ? atol(t_) : (value);                                                          \
-            e_ = cd_knob_epoch;                                                                    \
-        }                                                                                          \
-        k_;                                                                                        \
-    })

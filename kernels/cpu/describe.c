@@ -1,8 +1,8 @@
 // What the planner may assume of a CPU. The rates are those that bench/ measures on a Zen 5 core.
-#include "kernels/cpu/library.h"
+#include "kernels/cpu/cpu.h"
 #include "kernels/devices.h"
 
-#define CYCLES_PER_SECOND 3.3e9
+#define CYCLES_PER_SECOND 4e9
 #define GIGA 1e9
 
 // The machine is plain data, so the instruction set is read back from its rate.
@@ -23,6 +23,11 @@ static int64_t conv_workspace_bytes(const cd_machine *machine, const cd_conv_sha
 static double conv_seconds(const cd_machine *machine, const cd_conv_shape *shape) {
     cd_cpu cpu = outline_of(machine);
     return cd_cpu_conv_cost(&cpu, shape).cycles / CYCLES_PER_SECOND;
+}
+
+static bool conv_binds(const cd_machine *machine, const cd_conv_shape *shape) {
+    cd_cpu cpu = outline_of(machine);
+    return machine->precision == CD_PRECISION_BF16 && cd_cpu_conv_cost(&cpu, shape).by_library;
 }
 
 void cd_cpu_describe(cd_machine *machine) {
@@ -47,11 +52,11 @@ void cd_cpu_describe(cd_machine *machine) {
     // The program and its libraries; Open MPI starts only where there are several ranks.
     machine->process_bytes = (machine->ranks > 1 ? 28 : 19) * CD_MIB + cd_cpu_scratch_bytes(&cpu) +
                              cpu.threads * (128 * CD_KIB) + (machine->ranks - 1) * (128 * CD_KIB);
-    bool library = machine->precision == CD_PRECISION_BF16 && cd_library_helps(cpu.routines);
-    machine->process_bytes += library ? 16 * CD_MIB : 0;
-    machine->kernel_bytes = library ? 160 * CD_KIB : 0;
+    machine->library_bytes = 14 * CD_MIB;
+    machine->kernel_bytes = 64 * CD_KIB;
     machine->context_bytes = machine->reduce_workspace_bytes = 0;
     machine->most_elements = INT64_C(1) << 40;
     machine->conv_workspace_bytes = conv_workspace_bytes;
     machine->conv_seconds = conv_seconds;
+    machine->conv_binds = conv_binds;
 }

@@ -201,9 +201,8 @@ static bool same_weights(const step *a, const step *b) {
 static void wish_for(const job *work, const step *at, const step *next, cd_wishes *wishes) {
     const cd_correlation *sum = work->sum;
     patch found = find_patch(work, next);
-    if (KNOB("WISH", 3) & 1)
-        cd_wishes_add(wishes, work->memory->in, found.origin, found.present.count, found.step,
-                      found.channels);
+    cd_wishes_add(wishes, work->memory->in, found.origin, found.present.count, found.step,
+                  found.channels);
     if (sum->gradient) {
         cd_wishes_add(wishes, work->memory->other, out_origin(work, next), next->pixels.count,
                       sum->out.step, next->outputs);
@@ -236,7 +235,7 @@ static void multiply(const job *work, const step *at, bench *own, const cd_sink 
         .sink = done ? *result : (cd_sink){.data = own->partial},
         .sink_row = done ? result_list : NULL,
         .sink_step = partial_step,
-        .cold_sink = done && KNOB("WISH", 3) & 2,
+        .cold_sink = done,
         .wishes = &own->wishes,
         .wished_bytes = own->wishes.bytes,
     };
@@ -323,7 +322,7 @@ static void run_tasks(const void *given, int worker, int workers) {
     for (step at = first_step(work, tasks.begin); at.task < tasks.end;) {
         step next = step_after(work, at);
         cd_wishes_clear(&own.wishes);
-        if (next.task < tasks.end && KNOB("WISH", 3))
+        if (next.task < tasks.end)
             wish_for(work, &at, &next, &own.wishes);
         if (work->sum->gradient)
             gradient_step(work, &at, &own);

@@ -1,7 +1,7 @@
 // Cuts a correlation into steps that fit a core's cache, and predicts their time.
 #include "kernels/cpu/direct.h"
 
-enum { BEST_DEPTH = 576, MOST_PIXELS = 512, FEWEST_PIXELS = 48 };
+enum { BEST_DEPTH = 576, MOST_PIXELS = 512, GRADIENT_PIXELS = 144, FEWEST_PIXELS = 48 };
 
 static int64_t vectors_of(const cd_cpu *cpu, int64_t columns) {
     return cd_ceil_divide(columns, cpu->routines->lanes);
@@ -127,15 +127,28 @@ static bool thin_taps(const cd_correlation *sum, cd_direct *plan, const int64_t 
     return false;
 }
 
+// With nothing to pad or to widen, a sum reads its input where it lies.
+static bool needs_patch(const cd_correlation *sum, const cd_direct *plan) {
+    bool needs = sum->narrow || sum->gradient || plan->mode != CD_DIRECT_DENSE;
+    for (int axis = CD_D; axis < CD_PLACES; axis++)
+        needs |= sum->before[axis] > 0 || (sum->out.extent[axis] - 1) * sum->stride[axis] -
+                                                  sum->before[axis] +
+                                                  (sum->size[axis] - 1) * sum->dilation[axis] >=
+                                              sum->in.extent[axis];
+    return needs;
+}
+
 static void cut_pixels(const cd_cpu *cpu, const cd_correlation *sum, cd_direct *plan,
                        int64_t box[CD_PLACES]) {
     int64_t padded = cd_round_up(columns_of(plan), panel_of(cpu));
-    int64_t most = cd_min(MOST_PIXELS, cd_direct_matrix_floats(cpu) / padded);
+    int64_t most = cd_min(sum->gradient ? GRADIENT_PIXELS : MOST_PIXELS,
+                          cd_direct_matrix_floats(cpu) / padded);
     int64_t most_patch = cd_direct_patch_floats(cpu) / plan->patch_channels;
     int64_t blocks = blocks_of(sum, plan);
+    bool patched = needs_patch(sum, plan);
     for (;;) {
         int64_t pixels = cd_places_volume(box);
-        bool fits = patch_pixels(sum, plan, box) <= most_patch;
+        bool fits = !patched || patch_pixels(sum, plan, box) <= most_patch;
         int64_t tasks = cd_places_volume(plan->pieces) * (sum->gradient ? 1 : blocks);
         int sharers = sum->gradient ? (int)plan->shares : plan->workers;
         if (fits && pixels <= most && (pixels < FEWEST_PIXELS || balanced(tasks, sharers)))
@@ -147,8 +160,10 @@ static void cut_pixels(const cd_cpu *cpu, const cd_correlation *sum, cd_direct *
         int64_t extent = sum->out.extent[axis];
         int64_t longest = box[axis] * most / pixels;
         bool windowed = plan->taps[axis] > 1;
-        if (pixels <= most || windowed)
+        if (windowed)
             longest = cd_ceil_divide(box[axis], 2);
+        else if (pixels <= most)
+            longest = fits ? box[axis] - 1 : box[axis] * most_patch / patch_pixels(sum, plan, box);
         plan->pieces[axis] = cd_ceil_divide(extent, cd_max(longest, 1));
         box[axis] = cd_ceil_divide(extent, plan->pieces[axis]);
     }

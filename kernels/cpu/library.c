@@ -15,7 +15,8 @@ struct cd_bound_conv {
     int64_t workspace_bytes;
 };
 
-bool cd_library_helps(const cd_routines *routines) {
+// Whether the library has native bf16 code for this processor, under these routines.
+static bool helps(const cd_routines *routines) {
 #ifdef __x86_64__
     return routines == &cd_routines_avx512 && __builtin_cpu_supports("avx512bf16");
 #else
@@ -30,8 +31,7 @@ static double volume_of(const int64_t extent[CD_SPATIAL]) {
 
 cd_conv_cost cd_library_cost(const cd_cpu *cpu, const cd_conv_shape *shape) {
     cd_conv_cost none = {.cycles = INFINITY};
-    if (shape->precision != CD_PRECISION_BF16 || shape->groups != 1 ||
-        !cd_library_helps(cpu->routines))
+    if (shape->precision != CD_PRECISION_BF16 || shape->groups != 1 || !helps(cpu->routines))
         return none;
     for (int i = 0; i < CD_SPATIAL; i++) // beyond these, it falls back on slow code
         if (shape->size[i] > 7 || shape->dilation[i] > 1 ||
@@ -55,8 +55,9 @@ cd_conv_cost cd_library_cost(const cd_cpu *cpu, const cd_conv_shape *shape) {
     double product = pixels * weights / 64 / (shape->pass == CD_PASS_WEIGHTS ? 0.62 : 0.88);
     double moving = (double)shape->samples * (inputs * channels + outputs * filters) / 16 *
                     (shape->gate ? 3 : 1.5);
-    return (cd_conv_cost){(int64_t)bytes + 64 * CD_KIB,
-                          (product + moving + 3.5 * weights) / cpu->threads + 30000};
+    return (cd_conv_cost){.workspace_bytes = (int64_t)bytes + 64 * CD_KIB,
+                          .cycles = (product + moving + 3.5 * weights) / cpu->threads + 30000,
+                          .by_library = true};
 }
 
 cd_status cd_library_bind(cd_cpu *cpu, const cd_conv_shape *shape, int64_t workspace_bytes,

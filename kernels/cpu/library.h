@@ -5,9 +5,6 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/onednn/module.h"
 
-// Whether the library has native bf16 code for this processor, under these routines.
-bool cd_library_helps(const cd_routines *routines);
-
 // Infinitely many cycles where it is no candidate.
 cd_conv_cost cd_library_cost(const cd_cpu *cpu, const cd_conv_shape *shape);
 

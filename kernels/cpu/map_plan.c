@@ -78,7 +78,7 @@ static void choose_block(const cd_cpu *cpu, cd_map_plan *plan) {
     int64_t room = (4 * cpu->scratch_floats - (int64_t)sizeof(cd_map_ledger)) /
                    (plan->map->length + plan->map->outputs) / cd_type_bytes(cd_map_type(plan->map));
     int64_t longest = cd_min(CD_MAP_LONGEST_BLOCK, room - INT64_C(2) * CD_MOST_LANES);
-    int64_t best = cd_min(KNOB("MB", 1024), longest),
+    int64_t best = cd_min(CD_MAP_LONGEST_BLOCK / 2, longest),
             strip = CD_STRIP_VECTORS * cpu->routines->lanes;
     int64_t columns = plan->extent[CD_MAP_COLUMNS], rows = 1;
     if (columns > longest) {

@@ -186,13 +186,11 @@ static void sum_tiles(const void *given, int worker, int workers) {
         load_tiles(work, own, tiles, true, work->group * sum->in.channels, sum->in.channels);
         product.rows = tiles.end - first;
         cd_wishes_clear(&wishes);
-        if (KNOB("WISH", 3) & 1)
-            wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), true,
-                       work->group * sum->in.channels, sum->in.channels);
+        wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), true,
+                   work->group * sum->in.channels, sum->in.channels);
         wish_tiles(work, &wishes, result.gate, tiles, false, output, work->outputs);
-        if (KNOB("WISH", 3) & 2)
-            wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, false, output,
-                       work->outputs);
+        wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, false, output,
+                   work->outputs);
         product.wished_bytes = wishes.bytes / work->layout.points;
         multiply_points(work, &product, own);
         for (int64_t i = 0; i < product.rows; i++) {
@@ -237,10 +235,8 @@ static void sum_gradient(const job *work, const gradient_task *task, float *own,
         load_tiles(work, own, tiles, false, output, task->outputs);
         tiles = block_at(work, tiles.end, mine);
         cd_wishes_clear(&wishes);
-        if (KNOB("WISH", 3)) {
-            wish_tiles(work, &wishes, work->memory->in, tiles, true, input, task->inputs);
-            wish_tiles(work, &wishes, work->memory->other, tiles, false, output, task->outputs);
-        }
+        wish_tiles(work, &wishes, work->memory->in, tiles, true, input, task->inputs);
+        wish_tiles(work, &wishes, work->memory->other, tiles, false, output, task->outputs);
         product.wished_bytes = wishes.bytes / layout->points;
         product.depth = tiles.begin - first;
         for (int64_t point = 0; point < layout->points; point++) {

@@ -164,9 +164,6 @@ bool cd_winograd_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t work
             trial.points[i] = sum->size[CD_D + i] == 1 ? 1 : 4 + digits % 3 * 2;
             repeated |= trial.points[i] == 1 && digits % 3 != 0;
         }
-        if (KNOB("WP", 0) &&
-            KNOB("WP", 0) != trial.points[0] * 100 + trial.points[1] * 10 + trial.points[2])
-            continue;
         // Rounding errors grow with the number of points.
         if (repeated || trial.points[0] * trial.points[1] * trial.points[2] > CD_MOST_POINTS ||
             !cut_tiles(sum, &trial) ||

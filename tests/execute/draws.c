@@ -78,7 +78,8 @@ static cd_request draw_request(cd_pool *pool, test_dice *dice, const test_bench 
     int ranks = bench->place.world->ranks;
     cd_request request = ample_request(bench->back_end, ranks);
     cd_machine *machine = &request.machine;
-    machine->process_bytes = machine->context_bytes = machine->kernel_bytes = 0;
+    machine->process_bytes = machine->context_bytes = machine->kernel_bytes =
+        machine->library_bytes = 0;
     machine->launch_seconds *= test_roll_ratio(dice, 1e-4, 1);
     machine->cache_bytes = (int64_t)test_roll_ratio(dice, 1e3, 1e5);
     machine->memory_bytes_per_second *= test_roll_ratio(dice, 1e-4, 1);

@@ -52,7 +52,6 @@ INLINE vector apply(cd_op op, vector a, vector b, vector c) {
 
 enum { AHEAD_BYTES = 4096 };
 
-typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 typedef int64_t double_mask __attribute__((vector_size(4 * LANES)));
 
 INLINE doubles join_vectors(cd_reduction reduction, doubles a, doubles b) {
@@ -68,19 +67,12 @@ INLINE void accumulate(cd_reduction reduction, double *totals, vector value, int
             totals[i] = cd_reduction_take(reduction, totals[i], value[i]);
         return;
     }
-    doubles half[2] = {__builtin_convertvector(HALF(value, 0), doubles),
-                       __builtin_convertvector(HALF(value, LANES / 2), doubles)};
     UNROLL for (int i = 0; i < 2; i++) {
-        doubles *total = (doubles *)totals + i;
+        doubles *total = (doubles *)totals + i, half = half_in_double(value, i);
         if (reduction == CD_REDUCE_SQUARES)
-            half[i] *= half[i];
-        *total = join_vectors(reduction, *total, half[i]);
+            half *= half;
+        *total = join_vectors(reduction, *total, half);
     }
-}
-
-INLINE int64_t place_of(cd_strip_value value, int64_t in_block, int64_t done) {
-    return (in_block & -(int64_t)(value.pace == CD_PACE_BLOCK)) |
-           (done & -(int64_t)(value.pace == CD_PACE_STREAM));
 }
 
 INLINE void fetch_line(const char *data, int64_t offset_bytes) {
@@ -89,7 +81,7 @@ INLINE void fetch_line(const char *data, int64_t offset_bytes) {
 }
 
 #define EACH_HELD UNROLL for (int64_t v = 0; v < vectors; v++)
-#define FLOATS(place) ((float *)(place).data + place_of(place, in_block, done) + v * LANES)
+#define FLOATS(place) ((float *)(place).data + reached[(place).pace] + v * LANES)
 #define HALVES(place) ((uint16_t *)(place).data + done + v * LANES)
 #define HELD_CASE(code, statement)                                                                 \
     case code:                                                                                     \
@@ -111,10 +103,10 @@ INLINE void run_strip(const cd_strips *strips, int64_t in_block, int64_t done, i
                       int64_t count) {
     vector held[CD_STRIP_VECTORS] = {0};
     const cd_strip_value *value = strips->value;
+    const int64_t reached[] = {[CD_PACE_BLOCK] = in_block, [CD_PACE_STREAM] = done};
     for (const cd_strip_step *step = strips->step, *end = step + strips->steps; step < end;
          step++) {
         const cd_strip_value first = value[step->first];
-
         switch (step->code) {
             UNARY_CASE(CD_OP_NEGATE);
             UNARY_CASE(CD_OP_ABS);

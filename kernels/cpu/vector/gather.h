@@ -38,12 +38,12 @@ INLINE vector gather_vector(const cd_gather *gather, gathering kind, int64_t fro
     return sum;
 }
 
-// `plain` promises CD_F32 and whole vectors.
-INLINE void gather_pixels(const cd_gather *given, gathering kind, bool plain) {
+// `plain` promises whole vectors, and `type` on both sides.
+INLINE void gather_pixels(const cd_gather *given, gathering kind, bool plain, cd_type type) {
     cd_gather gather = *given;
-    cd_sink to = {.data = gather.to.data, .type = plain ? CD_F32 : gather.to.type};
+    cd_sink to = {.data = gather.to.data, .type = plain ? type : gather.to.type};
     if (plain)
-        gather.from.type = CD_F32;
+        gather.from.type = type;
     for (int64_t i = 0; i < gather.pixels; i++)
         for (int64_t j = 0; j < gather.channels; j += LANES) {
             int64_t count = plain ? LANES : lanes_left(j, gather.channels);
@@ -55,10 +55,13 @@ INLINE void gather_pixels(const cd_gather *given, gathering kind, bool plain) {
 }
 
 INLINE void gather_any(const cd_gather *gather, gathering kind) {
-    if (gather->from.type == CD_F32 && gather->to.type == CD_F32 && gather->channels % LANES == 0)
-        gather_pixels(gather, kind, true);
+    cd_type type = gather->from.type;
+    if (gather->to.type != type || gather->channels % LANES != 0)
+        gather_pixels(gather, kind, false, type);
+    else if (type == CD_F32)
+        gather_pixels(gather, kind, true, CD_F32);
     else
-        gather_pixels(gather, kind, false);
+        gather_pixels(gather, kind, true, CD_BF16);
 }
 
 static void blend(const cd_gather *gather) {

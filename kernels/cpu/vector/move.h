@@ -80,11 +80,15 @@ INLINE void turn_square(float *to, int64_t to_step, cd_source from, int64_t from
 static void turn(float *to, int64_t to_step, cd_source from, int64_t from_step, int64_t lines,
                  int64_t rows, int64_t written) {
     int64_t k = 0;
-    if (from.type == CD_F32 && lines == LANES)
-        for (; k + LANES <= rows; k += LANES)
+    for (; lines == LANES && k + LANES <= rows; k += LANES)
+        if (from.type == CD_F32)
             turn_square(to + k * to_step, to_step,
                         (cd_source){(const float *)from.data + k, CD_F32}, from_step, LANES, LANES,
                         LANES);
+        else
+            turn_square(to + k * to_step, to_step,
+                        (cd_source){(const uint16_t *)from.data + k, CD_BF16}, from_step, LANES,
+                        LANES, LANES);
     for (; k < rows; k += LANES)
         turn_square(to + k * to_step, to_step, cd_source_at(from, k), from_step, lines,
                     lanes_left(k, rows), written);

@@ -27,6 +27,7 @@ typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef int32_t mask __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+typedef double doubles __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
 typedef float loose_vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 INLINE vector splat(float value) {
@@ -86,6 +87,17 @@ INLINE float sum_lanes(vector value) {
 #endif
 }
 
+// The first or the second half of the lanes.
+INLINE doubles half_in_double(vector value, int half) {
+#if LANES == 16
+    return _mm512_cvtps_pd(half ? _mm512_extractf32x8_ps(value, 1) : _mm512_castps512_ps256(value));
+#elif LANES == 8
+    return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(value, 1) : _mm256_castps256_ps128(value));
+#else
+    return half ? (doubles){value[2], value[3]} : (doubles){value[0], value[1]};
+#endif
+}
+
 // The lanes of the first or second halves of two vectors, in turn.
 #if LANES == 16
 #define ZIP(a, b, i)                                                                               \
@@ -98,17 +110,6 @@ INLINE float sum_lanes(vector value) {
                             (i) + 11)
 #else
 #define ZIP(a, b, i) __builtin_shufflevector(a, b, (i), (i) + 4, (i) + 1, (i) + 5)
-#endif
-
-// Half of a vector, from lane i on.
-#if LANES == 16
-#define HALF(a, i)                                                                                 \
-    __builtin_shufflevector(a, a, (i), (i) + 1, (i) + 2, (i) + 3, (i) + 4, (i) + 5, (i) + 6,       \
-                            (i) + 7)
-#elif LANES == 8
-#define HALF(a, i) __builtin_shufflevector(a, a, (i), (i) + 1, (i) + 2, (i) + 3)
-#else
-#define HALF(a, i) __builtin_shufflevector(a, a, (i), (i) + 1)
 #endif
 
 INLINE void transpose(vector square[LANES]) {
@@ -179,12 +180,15 @@ INLINE vector load_bf16(const uint16_t *from, int64_t count) {
 INLINE void store_bf16(uint16_t *to, vector value, int64_t count) {
     words bits = (words)value;
     words rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
+#if LANES == 16
+    __mmask16 is_nan = _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q);
+    rounded = (words)_mm512_mask_mov_epi32((__m512i)rounded, is_nan, (__m512i)(bits | 0x400000U));
+    _mm256_mask_storeu_epi16(to, first_lanes(count),
+                             _mm512_cvtepi32_epi16((__m512i)(rounded >> 16)));
+#else
     mask is_nan = (mask)(bits & 0x7fffffffU) > 0x7f800000;
     rounded = (words)choose(is_nan, (vector)(bits | 0x400000U), (vector)rounded) >> 16;
     halves narrow = __builtin_convertvector(rounded, halves);
-#if LANES == 16
-    _mm256_mask_storeu_epi16(to, first_lanes(count), (__m256i)narrow);
-#else
     if (count == LANES)
         memcpy(to, &narrow, sizeof narrow);
     else
