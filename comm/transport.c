@@ -21,10 +21,8 @@ static cd_status read_choice(const cd_device *device, int64_t *chosen) {
     else if (strcmp(text, "nccl") != 0)
         return CD_FAIL(CD_BAD_INPUT, "CONVDIST_TRANSPORT is '%s', but must be auto, mpi or nccl",
                        text);
-    else if (!device->stream)
-        return CD_FAIL(CD_BAD_INPUT, "CONVDIST_TRANSPORT is nccl, but the device is not a GPU");
     else
-        *chosen = CHOICE_NCCL;
+        *chosen = device->measure ? CHOICE_NCCL : CHOICE_MPI;
     return CD_OK;
 }
 

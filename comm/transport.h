@@ -30,5 +30,5 @@ struct cd_transport {
 };
 
 // Collective. NCCL where each rank has a GPU of its own; otherwise MPI, through host memory if the
-// device's is not the host's. CONVDIST_TRANSPORT, `mpi` or `nccl`, overrides the choice.
+// device's is not the host's. CONVDIST_TRANSPORT, `mpi` or `nccl`, overrides the choice for GPUs.
 cd_status cd_transport_open(const cd_world *world, cd_device *device, cd_transport **transport);

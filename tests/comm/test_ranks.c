@@ -10,7 +10,7 @@
 static void messages_and_sums_arrive(void **state) {
     (void)state;
     assert_string_equal(test_expect(0, EXERCISE(5, NULL, "cpu")).out, "MPI\n");
-    assert_string_equal(test_expect(0, EXERCISE(3, NULL, "strict")).out,
+    assert_string_equal(test_expect(0, EXERCISE(3, "CONVDIST_TRANSPORT=nccl", "strict")).out,
                         "MPI through host memory\n");
 }
 
@@ -22,7 +22,6 @@ static void a_rank_that_cannot_go_on_ends_all(void **state) {
 static void bad_settings_are_named(void **state) {
     (void)state;
     assert_ended(2, "must be auto, mpi or nccl", EXERCISE(2, "CONVDIST_TRANSPORT=ucx", "cpu"));
-    assert_ended(2, "the device is not a GPU", EXERCISE(2, "CONVDIST_TRANSPORT=nccl", "cpu"));
     assert_ended(2, "CONVDIST_TIMEOUT is '1m'", EXERCISE(0, "CONVDIST_TIMEOUT=1m", "cpu"));
 }
 

@@ -167,8 +167,10 @@ static void no_example_is_left_out(void **state) {
 
 static void the_examples_on_one_card(void **state) {
     (void)state;
+    check_examples(CD_PRECISION_FP32, 1);
     check_examples(CD_PRECISION_TF32, 1);
-    check_examples(card->capability >= CD_AMPERE ? CD_PRECISION_BF16 : CD_PRECISION_FP32, 1);
+    if (card->capability >= CD_AMPERE)
+        check_examples(CD_PRECISION_BF16, 1);
 }
 
 static void the_examples_on_four_cards(void **state) {

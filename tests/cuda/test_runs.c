@@ -25,7 +25,9 @@ static void split_equals_unsplit(void **state) {
     const char *planned = "STAND_IN_NO_DIRECT=1";
     const json_t *results[] = {
         test_expect(0, ON_STAND_IN(2, planned, DRAWS, "3000", "12", "cuda")).json,
-        test_expect(0, ON_STAND_IN(4, planned, DRAWS, "3100", "6", "cuda")).json,
+        test_expect(0, ON_STAND_IN(4, planned, "CUDA_VISIBLE_DEVICES=0", "CONVDIST_TRANSPORT=nccl",
+                                   DRAWS, "3100", "6", "cuda"))
+            .json,
         test_expect(0, ON_STAND_IN(2, planned, DRAWS, "3200", "6", "cuda", "bf16")).json,
         test_expect(0, ON_STAND_IN(2, planned, "STAND_IN_CARD=turing", "CUDA_VISIBLE_DEVICES=0",
                                    DRAWS, "3300", "8", "cuda"))
@@ -97,6 +99,15 @@ static void ranks_that_share_a_card_share_its_memory(void **state) {
                                        TRAIN, "partition.default={sample: 2}"));
 }
 
+static void a_small_old_card_is_used_as_far_as_it_goes(void **state) {
+    (void)state;
+    const char *card = "STAND_IN_CARD=turing", *one = "CUDA_VISIBLE_DEVICES=0";
+    assert_contains(assert_trained("MPI", ON_STAND_IN(0, card, one, TRAIN, "device=auto")),
+                    "described GTX 1650 (GPU 0, 4 GiB), fp32");
+    assert_contains(assert_trained("MPI", ON_STAND_IN(4, card, one, TRAIN, "device=auto")),
+                    "4 ranks on the CPU");
+}
+
 static void a_plan_that_is_refused_gives_way_to_the_next(void **state) {
     (void)state;
     assert_trained("MPI", ON_STAND_IN(0, "STAND_IN_FAULT=refusal", "STAND_IN_NO_DIRECT=1", TRAIN));
@@ -136,6 +147,7 @@ int main(void) {
         cmocka_unit_test(each_rank_takes_its_own_of_the_cards_that_all_see),
         cmocka_unit_test(each_rank_takes_the_only_card_that_it_sees),
         cmocka_unit_test(ranks_that_share_a_card_share_its_memory),
+        cmocka_unit_test(a_small_old_card_is_used_as_far_as_it_goes),
         cmocka_unit_test(a_plan_that_is_refused_gives_way_to_the_next),
         cmocka_unit_test(what_a_card_cannot_do_is_named),
         cmocka_unit_test(trouble_in_nccl_ends_the_job),
