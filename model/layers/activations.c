@@ -5,18 +5,21 @@
 
 #include "model/layers/types.h"
 
+// The bounds come first, since a value that lies on one has no gradient.
 cd_value cd_clamp(cd_graph *graph, cd_value x, double least, double most) {
     if (least > -INFINITY)
-        x = cd_binary(graph, CD_OP_MAX, x, cd_constant(graph, least));
+        x = least == 0 ? cd_unary(graph, CD_OP_RELU, x)
+                       : cd_binary(graph, CD_OP_MAX, cd_constant(graph, least), x);
     if (most < INFINITY)
-        x = cd_binary(graph, CD_OP_MIN, x, cd_constant(graph, most));
+        x = cd_binary(graph, CD_OP_MIN, cd_constant(graph, most), x);
     return x;
 }
 
 // The exponent is bounded on the branch that is not taken, whose gradient would be 0 * infinity.
 cd_value cd_elu(cd_graph *graph, cd_value x, double alpha) {
     cd_value positive = cd_binary(graph, CD_OP_LESS, cd_constant(graph, 0), x);
-    cd_value power = cd_unary(graph, CD_OP_EXP, cd_clamp(graph, x, -INFINITY, 0));
+    cd_value power =
+        cd_unary(graph, CD_OP_EXP, cd_binary(graph, CD_OP_MIN, x, cd_constant(graph, 0)));
     return cd_select(graph, positive, x, cd_scale(graph, power, alpha, -alpha));
 }
 
@@ -154,16 +157,12 @@ const cd_layer_type cd_scale_layer = {
     CD_POINTWISE(scale),
 };
 
-static double bound(const cd_layer *layer, const char *name, double absent) {
-    return cd_layer_option(layer, name)->given ? cd_layer_number(layer, name) : absent;
-}
-
 static cd_value clamp(cd_graph *graph, cd_value x, const cd_layer *layer) {
-    return cd_clamp(graph, x, bound(layer, "min", -INFINITY), bound(layer, "max", INFINITY));
+    return cd_clamp(graph, x, cd_layer_number(layer, "min"), cd_layer_number(layer, "max"));
 }
 
 static cd_status lower_clamp(cd_lowering *lowering, const cd_layer *layer) {
-    double least = bound(layer, "min", -INFINITY), most = bound(layer, "max", INFINITY);
+    double least = cd_layer_number(layer, "min"), most = cd_layer_number(layer, "max");
     if (least == -INFINITY && most == INFINITY)
         return CD_REFUSE("needs `min`, `max` or both");
     if (least > most)
@@ -176,8 +175,8 @@ const cd_layer_type cd_clamp_layer = {
     .help = "x, kept within bounds",
     .options =
         (const cd_option[]){
-            {.name = "min", .kind = CD_OPTION_NUMBER, .help = "the lower bound"},
-            {.name = "max", .kind = CD_OPTION_NUMBER, .help = "the upper bound"},
+            {"min", CD_OPTION_NUMBER, "the lower bound", .fallback = -INFINITY},
+            {"max", CD_OPTION_NUMBER, "the upper bound", .fallback = INFINITY},
             {0},
         },
     CD_ONE_INPUT,

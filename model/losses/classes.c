@@ -2,6 +2,7 @@
 #include "model/losses/classes.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "model/layers/softmax.h"
 #include "model/layers/types.h"
@@ -125,7 +126,7 @@ static cd_status lower_dice(cd_lowering *lowering, const cd_layer *layer) {
 }
 
 #define IGNORE_OPTION                                                                              \
-    { .name = "ignore", .kind = CD_OPTION_NUMBER, .help = "a stored label that does not count" }
+    { "ignore", CD_OPTION_NUMBER, "a stored label that does not count", .fallback = INFINITY }
 
 const cd_layer_type cd_cross_entropy_loss = {
     .name = "cross_entropy",
