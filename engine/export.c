@@ -55,14 +55,14 @@ static bool same_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
-// An ONNX file names its producer within its first bytes.
+// An export has our name as its `domain`, which is field 4 and comes before the graph.
 static bool is_own_export(const char *path) {
-    char start[32];
+    char start[256];
     FILE *file = fopen(path, "re");
     size_t count = file ? fread(start, 1, sizeof start, file) : 0;
     if (file)
         fclose(file);
-    return memmem(start, count, "\022\010convdist", 10) != NULL;
+    return memmem(start, count, "\042\010convdist", 10) != NULL;
 }
 
 static cd_status check_place(const cd_setup *setup, const char *path) {

@@ -91,6 +91,7 @@ cd_status cd_onnx_write(cd_onnx_builder *builder) {
         model.ir_version = cd_max(builder->imported->proto->ir_version, 4);
     // The producer decides a few meanings, so a model that was imported keeps its own.
     model.producer_name = builder->imported ? builder->imported->proto->producer_name : "convdist";
+    model.domain = "convdist";
     model.n_opset_import = 1;
     model.opset_import = (Onnx__OperatorSetIdProto *[]){&opset};
 
