@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "model/layers/pad.h"
 #include "model/layers/types.h"
 
 cd_fraction cd_fraction_near(double scale) {
@@ -72,6 +73,49 @@ cd_status cd_resize_apply(cd_graph *graph, cd_value x, const cd_resample_axis ax
     CD_TRY(cd_shape_check(&shape, "result"));
     *y = changes ? cd_resample_space(graph, x, axes) : x;
     return CD_OK;
+}
+
+static double cubic_weight(double distance, double a) {
+    return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                         : (((distance - 5) * distance + 8) * distance - 4) * a;
+}
+
+// Outputs that are a period apart have the same four weights. Each phase of the period is made as
+// channels, and a pixel shuffle interleaves them, so nothing is stored that depends on the size.
+cd_status cd_resize_cubic(cd_graph *graph, cd_value x, int axis, const cd_resample_axis *linear,
+                          double a, cd_value *y) {
+    enum { MOST_PHASES = 64 };
+    int64_t common = common_divisor(linear->scale, linear->divisor);
+    int64_t phases = cd_min(linear->divisor / common, linear->outputs);
+    if (phases > MOST_PHASES)
+        return CD_REFUSE("cubic resizing needs weights that repeat within %d outputs, as they do "
+                         "for a whole scale without align_corners",
+                         MOST_PHASES);
+    cd_shape shape = cd_value_shape(graph, x);
+    int64_t channels = shape.extent[CD_C], count = cd_ceil_divide(linear->outputs, phases);
+    shape.extent[axis] = count;
+    shape.extent[CD_C] *= phases;
+    CD_TRY(cd_shape_check(&shape, "result"));
+    cd_placed parts[MOST_PHASES] = {0};
+    for (int64_t phase = 0; phase < phases; phase++) {
+        int64_t place = phase * linear->scale + linear->offset;
+        int64_t before = cd_floor_divide(place, linear->divisor);
+        double past = (double)(place - before * linear->divisor) / (double)linear->divisor;
+        cd_value sum = 0;
+        for (int tap = -1; tap <= 2; tap++) {
+            cd_value term = cd_take_every(graph, x, axis, before + tap,
+                                          cd_max(linear->scale / common, 1), count);
+            term = cd_scale(graph, term, cubic_weight(fabs(tap - past), a), 0);
+            sum = sum ? cd_add(graph, sum, term) : term;
+        }
+        parts[phase] = (cd_placed){sum, {[CD_C] = phase * channels}};
+    }
+    cd_shuffle interleave = {.to_space = true, .block_major = true, .block = {1, 1, 1}};
+    interleave.block[axis - CD_D] = phases;
+    cd_padding crop = {0};
+    crop.after[axis] = linear->outputs - count * phases;
+    x = cd_shuffle_pixels(graph, cd_paste(graph, parts, (int)phases, &shape), &interleave);
+    return cd_pad_apply(graph, x, &crop, y);
 }
 
 cd_status cd_lowering_like(const cd_lowering *lowering, int64_t size[CD_SPATIAL]) {

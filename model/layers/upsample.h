@@ -29,6 +29,11 @@ cd_fraction cd_fraction_near(double scale);
 cd_resample_axis cd_resize_axis(int64_t inputs, cd_fraction scale, cd_resize_grid grid,
                                 cd_resize_method method);
 
+// Cubic convolution along one axis, with Keys' coefficient `a`, where `linear` would interpolate
+// linearly. The edges are repeated.
+cd_status cd_resize_cubic(cd_graph *graph, cd_value x, int axis, const cd_resample_axis *linear,
+                          double a, cd_value *y);
+
 cd_status cd_resize_apply(cd_graph *graph, cd_value x, const cd_resample_axis axes[CD_SPATIAL],
                           cd_value *y);
 

@@ -1,5 +1,6 @@
 // Constants: as numbers for shape arithmetic, and as states of the step graph.
 #include <inttypes.h>
+#include <math.h>
 
 #include "model/onnx/operator.h"
 
@@ -108,8 +109,15 @@ static cd_status gather_transposed(const cd_shape *shape, const cd_stored *store
 static cd_status initialize(const cd_state *state, uint64_t seed, const cd_view *view) {
     (void)seed;
     const cd_onnx_value *constant = state->initializer;
-    return constant->transposed ? gather_transposed(&state->shape, constant->stored, view)
-                                : cd_state_gather(&state->shape, view, read_constant, constant);
+    CD_TRY(constant->transposed ? gather_transposed(&state->shape, constant->stored, view)
+                                : cd_state_gather(&state->shape, view, read_constant, constant));
+    // A constant may be infinite, as a bound or a mask is.
+    int64_t count = state->role == CD_STATE_CONSTANT ? 0 : cd_box_volume(&view->box);
+    bool finite = true;
+    for (int64_t i = 0; i < count; i++)
+        finite &= isfinite(((const float *)view->data)[i]) != 0;
+    return finite ? CD_OK
+                  : CD_REFUSE("the ONNX model's %s holds a value that is not finite", state->name);
 }
 
 static cd_status take_values(cd_onnx_context *context, const cd_onnx_value *constant,

@@ -78,7 +78,8 @@ static void copy_node(const rewriter *with, int index) {
         *CD_PUSH(pool, copy->input, copy->n_input) =
             state ? (char *)state : slot_name(with, node->inputs[i]);
     }
-    int outputs = cd_onnx_node_is(node, "Split") ? node->output_count : 1;
+    // For inference, a batch norm must not name the statistics that it gives in training.
+    int outputs = cd_onnx_node_is(node, "BatchNormalization") ? 1 : node->output_count;
     for (int i = 0; i < outputs; i++)
         *CD_PUSH(pool, copy->output, copy->n_output) = slot_name(with, node->outputs[i]);
     for (size_t i = 0; i < node->proto->n_attribute; i++)

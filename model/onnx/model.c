@@ -8,7 +8,7 @@
 #include "model/lowering.h"
 #include "model/onnx/skeleton.h"
 
-enum { MOST_NODES = 32768, LEAST_OPSET = 6, MOST_BATCH = 65536 };
+enum { MOST_NODES = 32768, MOST_BATCH = 65536 };
 
 static int compare_slots(const void *a, const void *b) {
     return strcmp(((const cd_onnx_slot *)a)->name, ((const cd_onnx_slot *)b)->name);
@@ -192,11 +192,8 @@ static cd_status find_opset(cd_onnx *model) {
         if (!set->domain || !*set->domain || strcmp(set->domain, "ai.onnx") == 0)
             model->opset = set->version;
     }
-    if (model->opset == 0)
+    if (model->opset < 1)
         return CD_REFUSE("it names no operator set: it is cut short, or not an ONNX model");
-    if (model->opset < LEAST_OPSET)
-        return CD_REFUSE("its operator set is %" PRId64 "; convdist reads %d and later",
-                         model->opset, LEAST_OPSET);
     return CD_OK;
 }
 

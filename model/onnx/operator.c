@@ -26,7 +26,7 @@ static cd_status check_attribute(const cd_onnx_operator *op,
     return CD_OK;
 }
 
-static const cd_onnx_operator *operator_named(const char *name) {
+const cd_onnx_operator *cd_onnx_operator_named(const char *name) {
     for (const cd_onnx_operator *const *table = cd_onnx_operators; *table; table++)
         for (const cd_onnx_operator *op = *table; op->name; op++)
             if (strcmp(op->name, name) == 0)
@@ -39,7 +39,7 @@ cd_status cd_onnx_operator_find(const cd_onnx_node *node, const cd_onnx_operator
     if (proto->domain && *proto->domain && strcmp(proto->domain, "ai.onnx") != 0)
         return CD_REFUSE("the operator %s of the domain '%s' is not supported", proto->op_type,
                          proto->domain);
-    const cd_onnx_operator *op = *found = operator_named(proto->op_type);
+    const cd_onnx_operator *op = *found = cd_onnx_operator_named(proto->op_type);
     if (!op)
         return CD_REFUSE("the operator %s is not supported", proto->op_type);
     if (node->input_count < op->least_inputs || node->input_count > op->most_inputs)
@@ -63,7 +63,8 @@ const cd_onnx_value *cd_onnx_input(const cd_onnx_context *context, int index) {
 }
 
 cd_status cd_onnx_refuse_batch(void) {
-    return CD_REFUSE("it works across the samples of a batch (axis 0), which must stay apart");
+    return CD_REFUSE("it works across the samples of a batch (axis 0), which must stay apart. "
+                     "If the module keeps them so, export it for a fixed batch of 1");
 }
 
 cd_status cd_onnx_refuse_pair(const cd_onnx_context *context, const cd_dims *a, const cd_dims *b) {

@@ -106,6 +106,8 @@ extern const cd_onnx_operator cd_onnx_pointwise_operators[], cd_onnx_weight_oper
 // Every table; ends with NULL.
 extern const cd_onnx_operator *const cd_onnx_operators[];
 
+const cd_onnx_operator *cd_onnx_operator_named(const char *name); // NULL if there is none
+
 // Finds a node's operator, and checks its attributes and how many inputs it has.
 cd_status cd_onnx_operator_find(const cd_onnx_node *node, const cd_onnx_operator **found);
 

@@ -101,11 +101,16 @@ static cd_status lower_layer_norm(cd_onnx_context *context) {
     cd_onnx_value y;
     CD_TRY(cd_onnx_axis(cd_onnx_integer(context, "axis", -1), rank, &axis));
     CD_TRY(prepare(context, axes_from(axis, rank), &of));
-    cd_value centred = cd_subtract(graph, of.x, cd_mean(graph, of.x, &of.each));
+    cd_value mean = cd_mean(graph, of.x, &of.each), centred = cd_subtract(graph, of.x, mean);
     cd_value variance = cd_mean(graph, cd_multiply(graph, centred, centred), &of.each);
     variance = cd_scale(graph, variance, 1, cd_onnx_float(context, "epsilon", 1e-5));
-    cd_value normal = cd_divide(graph, centred, cd_unary(graph, CD_OP_SQRT, variance));
-    CD_TRY(restore(context, &of, normal, &of.dims, &y));
+    cd_value inverse =
+        cd_divide(graph, cd_constant(graph, 1), cd_unary(graph, CD_OP_SQRT, variance));
+    for (int output = 1; output <= 2 && output < context->node->output_count; output++) {
+        CD_TRY(restore(context, &of, output == 1 ? mean : inverse, &of.reduced, &y));
+        CD_TRY(cd_onnx_give(context, output, &y));
+    }
+    CD_TRY(restore(context, &of, cd_multiply(graph, centred, inverse), &of.dims, &y));
     for (int input = 1; input <= 2 && cd_onnx_input(context, input); input++) {
         bool trained = cd_onnx_affine_role(context, input, false) == CD_STATE_PARAMETER;
         cd_onnx_operand operand = {cd_onnx_input(context, input), input, trained, input == 1};

@@ -24,12 +24,15 @@ enum {
     BOOL = 9,
     FLOAT16,
     DOUBLE,
+    UINT32,
+    UINT64,
     BFLOAT16 = 16
 };
 
 static const int64_t type_bytes[] = {
-    [FLOAT] = 4, [UINT8] = 1, [INT8] = 1,    [UINT16] = 2, [INT16] = 2,   [INT32] = 4,
-    [INT64] = 8, [BOOL] = 1,  [FLOAT16] = 2, [DOUBLE] = 8, [BFLOAT16] = 2};
+    [FLOAT] = 4,    [UINT8] = 1,  [INT8] = 1,  [UINT16] = 2,  [INT16] = 2,
+    [INT32] = 4,    [INT64] = 8,  [BOOL] = 1,  [FLOAT16] = 2, [DOUBLE] = 8,
+    [BFLOAT16] = 2, [UINT32] = 4, [UINT64] = 8};
 
 typedef struct cd_external_file {
     const char *location;
@@ -136,10 +139,11 @@ static cd_status locate_external(cd_pool *pool, cd_stored_files *files, cd_store
 
 static size_t listed_count(const Onnx__TensorProto *proto) {
     int type = proto->data_type;
-    return type == FLOAT    ? proto->n_float_data
-           : type == DOUBLE ? proto->n_double_data
-           : type == INT64  ? proto->n_int64_data
-                            : proto->n_int32_data;
+    return type == FLOAT                      ? proto->n_float_data
+           : type == DOUBLE                   ? proto->n_double_data
+           : type == INT64                    ? proto->n_int64_data
+           : type == UINT32 || type == UINT64 ? proto->n_uint64_data
+                                              : proto->n_int32_data;
 }
 
 cd_status cd_stored_open(cd_pool *pool, cd_stored_files *files, const Onnx__TensorProto *proto,
@@ -223,6 +227,8 @@ static double decode(int type, const uint8_t *bytes) {
         return number.i16;
     case INT32:
         return number.i32;
+    case UINT64:
+        return (double)(uint64_t)number.i64;
     default:
         return (double)number.i64;
     }
@@ -234,10 +240,11 @@ static const void *element_in_proto(const cd_stored *stored, int64_t index) {
     int type = proto->data_type;
     if (proto->has_raw_data)
         return proto->raw_data.data + index * stored->element_bytes;
-    return type == FLOAT    ? (const void *)&proto->float_data[index]
-           : type == DOUBLE ? (const void *)&proto->double_data[index]
-           : type == INT64  ? (const void *)&proto->int64_data[index]
-                            : (const void *)&proto->int32_data[index];
+    return type == FLOAT                      ? (const void *)&proto->float_data[index]
+           : type == DOUBLE                   ? (const void *)&proto->double_data[index]
+           : type == INT64                    ? (const void *)&proto->int64_data[index]
+           : type == UINT32 || type == UINT64 ? (const void *)&proto->uint64_data[index]
+                                              : (const void *)&proto->int32_data[index];
 }
 
 cd_status cd_stored_read(const cd_stored *stored, int64_t first, int64_t count, cd_type type,

@@ -114,10 +114,11 @@ typedef struct {
     cd_resize_grid grid;
     cd_resize_method method;
     bool lone_at_start; // an axis of one output takes the first input
+    bool cubic;         // in place of linear
 } resizing;
 
 static cd_status read_resizing(const cd_onnx_context *context, resizing *how) {
-    static const char *const modes[] = {"nearest", "linear", NULL};
+    static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
     static const char *const policies[] = {"stretch", NULL};
     static const char *const grids[] = {"half_pixel", "pytorch_half_pixel", "asymmetric",
                                         "align_corners", NULL};
@@ -127,16 +128,19 @@ static cd_status read_resizing(const cd_onnx_context *context, resizing *how) {
                                             "ceil", NULL};
     static const cd_resize_method method_of[] = {CD_RESIZE_ROUND_DOWN, CD_RESIZE_ROUND_UP,
                                                  CD_RESIZE_FLOOR, CD_RESIZE_CEIL};
-    int linear = 0, grid = 0, rounding = 0, policy = 0;
-    CD_TRY(cd_onnx_word(context, "mode", modes, &linear));
+    int mode = 0, grid = 0, rounding = 0, policy = 0;
+    CD_TRY(cd_onnx_word(context, "mode", modes, &mode));
     CD_TRY(cd_onnx_word(context, "coordinate_transformation_mode", grids, &grid));
     CD_TRY(cd_onnx_word(context, "nearest_mode", roundings, &rounding));
     CD_TRY(cd_onnx_word(context, "keep_aspect_ratio_policy", policies, &policy));
     if (cd_onnx_integer(context, "antialias", 0))
         return CD_REFUSE("antialias is not supported");
-    *how = context->model->opset < 11 ? (resizing){CD_RESIZE_ASYMMETRIC, CD_RESIZE_FLOOR, false}
-                                      : (resizing){grid_of[grid], method_of[rounding], grid == 1};
-    if (linear)
+    *how = context->model->opset < 11
+               ? (resizing){CD_RESIZE_ASYMMETRIC, CD_RESIZE_FLOOR, false, mode == 2}
+               : (resizing){grid_of[grid], method_of[rounding], grid == 1, mode == 2};
+    if (how->cubic && cd_onnx_integer(context, "exclude_outside", 0))
+        return CD_REFUSE("exclude_outside is not supported");
+    if (mode != 0)
         how->method = CD_RESIZE_LINEAR;
     return CD_OK;
 }
@@ -195,8 +199,14 @@ static cd_status lower_resize(cd_onnx_context *context) {
             CD_TRY(resize_axis(context, &how, dims->at[axis], scale,
                                &axes[CD_SPATIAL - dims->rank + axis]));
     }
-    CD_TRY(cd_resize_apply(context->graph, x, axes, &y));
-    return cd_onnx_give_image(context, y);
+    CD_TRY(cd_resize_apply(context->graph, x, axes, &y)); // which checks the sizes for both
+    if (!how.cubic)
+        return cd_onnx_give_image(context, y);
+    double a = cd_onnx_float(context, "cubic_coeff_a", -0.75);
+    for (int i = 0; i < CD_SPATIAL; i++)
+        if (axes[i].inputs)
+            CD_TRY(cd_resize_cubic(context->graph, x, CD_D + i, &axes[i], a, &x));
+    return cd_onnx_give_image(context, x);
 }
 
 #define POOL " kernel_shape:I strides:I dilations:I pads:I auto_pad:s ceil_mode:i"
@@ -206,7 +216,7 @@ const cd_onnx_operator cd_onnx_window_operators[] = {
     {"AveragePool", lower_pool, 1, 1, 1, .attributes = POOL " count_include_pad:i"},
     {"DepthToSpace", lower_blocks, 1, 1, 1, .attributes = " blocksize:i mode:s"},
     {"SpaceToDepth", lower_blocks, 1, 1, 1, .attributes = " blocksize:i"},
-    // The last three attributes bear only on modes that are refused.
+    // The last attribute bears only on a mode that is refused.
     {"Resize", lower_resize, 1, 4, 1,
      .attributes = " mode:s coordinate_transformation_mode:s nearest_mode:s axes:I antialias:i"
                    " keep_aspect_ratio_policy:s cubic_coeff_a:f exclude_outside:i"
