@@ -1,4 +1,6 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+# cmocka 2 deprecates assertions whose successors version 1 does not have.
+target_compile_options(PkgConfig::CMOCKA INTERFACE -Wno-deprecated-declarations)
 
 # Lets every test start more ranks than there are cores, as any user, under Open MPI 4 and 5.
 set(CD_TEST_ENVIRONMENT
