@@ -184,6 +184,9 @@ static cd_status prepare(training *run) {
         return CD_FAIL(CD_BAD_INPUT, "%s gives neither train.epochs nor train.steps", job->path);
     CD_TRY(cd_output_check_data(&run->trainer, &run->output));
     CD_TRY(cd_trainer_plan(&run->trainer));
+    const char *untrained = cd_onnx_untrained(&setup->pool, &run->trainer.stage.steps[0]);
+    if (untrained)
+        cd_setup_say(setup, "%s", untrained);
     CD_TRY(cd_stage_announce(setup, &run->trainer.stage));
     CD_TRY(cd_trainer_start(&run->trainer));
     const cd_position *position = &run->output.standing.position;

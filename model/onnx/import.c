@@ -212,6 +212,39 @@ static cd_status add_layers(cd_pool *pool, const cd_onnx *model, const char *out
     return CD_OK;
 }
 
+// The exporters make up names such as "onnx::Mul_7", "/Constant_output_0" and "val_7".
+static bool is_module_name(const char *name) {
+    return !strpbrk(name, ":/") && strncmp(name, "val_", strlen("val_")) != 0;
+}
+
+const char *cd_onnx_untrained(cd_pool *pool, const cd_step *step) {
+    const cd_onnx_context *context = step->lowering->imported;
+    if (!context || !context->model->from_pytorch)
+        return NULL;
+    const cd_onnx *model = context->model;
+    bool *passed_over = CD_NEW(pool, bool, model->slot_count);
+    for (int i = 0; i < step->lowering->network->layer_count; i++) {
+        const cd_layer *layer = &step->lowering->network->layers[i];
+        const cd_onnx_node *node = &model->nodes[((const cd_onnx_layer *)layer->imported)->node];
+        for (int k = 0; k < node->input_count && !layer->frozen; k++)
+            if (node->inputs[k] != CD_NO_SLOT && context->values[node->inputs[k]].trainable)
+                passed_over[context->values[node->inputs[k]].slot] = true;
+    }
+    for (int i = 0; i < context->binding_count; i++) {
+        const cd_onnx_binding *bound = &context->bindings[i];
+        passed_over[context->values[model->nodes[bound->node].inputs[bound->input]].slot] = false;
+    }
+    int count = 0;
+    const char *first = NULL;
+    for (int slot = 0; slot < model->slot_count; slot++)
+        if (passed_over[slot] && is_module_name(model->slots[slot].name) && count++ == 0)
+            first = model->slots[slot].name;
+    if (count == 0)
+        return NULL;
+    return cd_pool_printf(pool, "not the weight of a layer, so neither trained nor saved: '%s'%s",
+                          first, count > 1 ? cd_pool_printf(pool, " and %d more", count - 1) : "");
+}
+
 cd_status cd_onnx_import(cd_pool *pool, const cd_onnx *model, const char *output,
                          cd_network *network) {
     if (add_layers(pool, model, output, network) != CD_OK)

@@ -29,6 +29,9 @@ const cd_onnx_facts *cd_onnx_describe(const cd_onnx *model);
 cd_status cd_onnx_import(cd_pool *pool, const cd_onnx *model, const char *output,
                          cd_network *network);
 
+// NULL, or a line that names the weights of a PyTorch module that the step takes as constants.
+const char *cd_onnx_untrained(cd_pool *pool, const cd_step *step);
+
 // Where 0 values are given, a mean is 0 and a deviation 1.
 typedef struct {
     bool by_sample; // measured on each channel of each sample; not for targets
