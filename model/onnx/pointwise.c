@@ -167,6 +167,21 @@ static cd_status lower_dropout(cd_onnx_context *context) {
                       cd_dropout(context->graph, x, context->lowering->training ? share : 0));
 }
 
+// By squaring.
+static cd_value whole_power(cd_graph *graph, cd_value x, int64_t exponent) {
+    if (exponent < 2)
+        return exponent ? x : cd_constant(graph, 1);
+    cd_value even = whole_power(graph, cd_multiply(graph, x, x), exponent / 2);
+    return exponent % 2 ? cd_multiply(graph, even, x) : even;
+}
+
+// The logarithm never sees a zero, whose gradient would be NaN.
+static cd_value fractional_power(cd_graph *graph, cd_value x, double exponent) {
+    cd_value logarithm = cd_unary(graph, CD_OP_LOG, cd_select(graph, x, x, cd_constant(graph, 1)));
+    return cd_select(graph, x, cd_unary(graph, CD_OP_EXP, cd_scale(graph, logarithm, exponent, 0)),
+                     cd_constant(graph, 0));
+}
+
 static cd_status lower_power(cd_onnx_context *context) {
     if (all_constant(context))
         return fold(context);
@@ -174,14 +189,12 @@ static cd_status lower_power(cd_onnx_context *context) {
     const cd_onnx_value *x = cd_onnx_input(context, 0);
     double exponent = NAN;
     CD_TRY(cd_onnx_number(context, NULL, 1, &exponent));
-    if (!(fabs(exponent) <= 16) || floor(2 * exponent) != 2 * exponent ||
-        cd_onnx_input(context, 1)->dims.rank > x->dims.rank)
-        return CD_REFUSE("its exponent must be one whole or half number from -16 to 16");
+    double size = fabs(exponent);
+    if (!(size <= 1024) || cd_onnx_input(context, 1)->dims.rank > x->dims.rank)
+        return CD_REFUSE("its exponent must be one number from -1024 to 1024");
     cd_shape shape = cd_value_shape(graph, x->value);
-    cd_value y =
-        floor(exponent) == exponent ? cd_constant(graph, 1) : cd_unary(graph, CD_OP_SQRT, x->value);
-    for (int i = 0; i < (int)fabs(exponent); i++)
-        y = cd_multiply(graph, y, x->value);
+    cd_value y = floor(size) == size ? whole_power(graph, x->value, (int64_t)size)
+                                     : fractional_power(graph, x->value, size);
     return give_alike(context,
                       cd_broadcast(graph, exponent < 0 ? reciprocal(context, y) : y, &shape));
 }

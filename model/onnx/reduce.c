@@ -34,16 +34,34 @@ static unsigned axes_from(int first, int rank) {
     return (1U << rank) - (1U << (first < rank ? first : rank));
 }
 
+// The length of a vector of zeros has no gradient, as in PyTorch.
+static cd_value length(cd_graph *graph, cd_value x, const cd_shape *each) {
+    cd_value squares = cd_reduce(graph, CD_REDUCE_SQUARES, x, each);
+    cd_value root =
+        cd_unary(graph, CD_OP_SQRT, cd_select(graph, squares, squares, cd_constant(graph, 1)));
+    return cd_select(graph, squares, root, cd_constant(graph, 0));
+}
+
+// An operator is marked by the operation that ends it.
+static cd_value reduce_by(cd_graph *graph, cd_op op, cd_value x, const cd_shape *each) {
+    switch (op) {
+    case CD_OP_DIVIDE:
+        return cd_mean(graph, x, each);
+    case CD_OP_SQRT:
+        return length(graph, x, each);
+    case CD_OP_MIN:
+        x = cd_reduce(graph, CD_REDUCE_MAX, cd_unary(graph, CD_OP_NEGATE, x), each);
+        return cd_unary(graph, CD_OP_NEGATE, x);
+    default:
+        return cd_reduce(graph, op == CD_OP_MAX ? CD_REDUCE_MAX : CD_REDUCE_SUM, x, each);
+    }
+}
+
 static cd_status reduce(cd_onnx_context *context, unsigned mask, bool keep) {
-    cd_graph *graph = context->graph;
     reduction of;
     cd_onnx_value result;
     CD_TRY(prepare(context, mask, &of));
-    cd_op op = context->op->op;
-    cd_value y =
-        op == CD_OP_DIVIDE
-            ? cd_mean(graph, of.x, &of.each)
-            : cd_reduce(graph, op == CD_OP_MAX ? CD_REDUCE_MAX : CD_REDUCE_SUM, of.x, &of.each);
+    cd_value y = reduce_by(context->graph, context->op->op, of.x, &of.each);
     CD_TRY(restore(context, &of, y, &of.reduced, &result));
     cd_dims dims = {0};
     for (int axis = 0; axis < result.dims.rank; axis++)
@@ -121,11 +139,12 @@ static cd_status lower_layer_norm(cd_onnx_context *context) {
 
 #define REDUCE(name) name, lower_reduce, 1, 2, 1, false, " axes:I keepdims:i noop_with_empty_axes:i"
 
-// A mean is marked by the division that ends it.
 const cd_onnx_operator cd_onnx_reduce_operators[] = {
     {REDUCE("ReduceMean"), .op = CD_OP_DIVIDE},
     {REDUCE("ReduceSum"), .op = CD_OP_ADD},
     {REDUCE("ReduceMax"), .op = CD_OP_MAX},
+    {REDUCE("ReduceMin"), .op = CD_OP_MIN},
+    {REDUCE("ReduceL2"), .op = CD_OP_SQRT},
     {"GlobalAveragePool", lower_global, 1, 1, 1, .op = CD_OP_DIVIDE},
     {"GlobalMaxPool", lower_global, 1, 1, 1, .op = CD_OP_MAX},
     {"Softmax", lower_softmax, 1, 1, 1, .attributes = " axis:i"},

@@ -13,7 +13,7 @@ from torch import nn
 
 
 class Classifier(nn.Module):
-    """A residual block with squeeze and excitation, a channel shuffle and a layer norm."""
+    """A residual block with squeeze and excitation, a channel shuffle, a layer norm and powers."""
 
     def __init__(self):
         super().__init__()
@@ -32,7 +32,8 @@ class Classifier(nn.Module):
         n, _, h, w = x.shape
         x = x.view(n, 2, 2, h, w).transpose(1, 2).reshape(n, 4, h, w)
         x = F.gelu(self.mix(self.norm(x.permute(0, 2, 3, 1)))).permute(0, 3, 1, 2)
-        return self.head(x.mean((2, 3)))
+        pooled = F.relu(x).pow(2.5).mean((2, 3)) + x.pow(3).amin((2, 3))
+        return self.head(F.normalize(pooled))
 
 
 class Volume(nn.Module):

@@ -114,6 +114,9 @@ static bool check_alone(test_batch *batch, test_output *output) {
         explained |= refusal && strstr(test_batch_error(batch, command), refusal);
         output->expected[form].name = NULL;
     }
+    // Constants are not split, so they go on to several ranks only if nothing else does.
+    if (output->expected[TEST_AS_SAMPLES].name || output->expected[TEST_IN_A_SAMPLE].name)
+        output->expected[TEST_AS_CONSTANTS].name = NULL;
     if (refusal ? ran || !explained : !ran)
         test_batch_fault(batch, first, ran ? "it ran" : test_batch_error(batch, first));
     return ran;

@@ -3,6 +3,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "engine/weights.h"
+#include "launch/job_file.h"
+#include "model/onnx/onnx.h"
 #include "tests/model/fixture.h"
 #include "tests/onnx/models.h"
 
@@ -125,9 +128,56 @@ static void an_inner_layer_gives_features(void **state) {
 static void training_warns_of_a_folded_model(void **state) {
     (void)state;
     write_job("{onnx: '" CLASSIFIER "'}", "cross_entropy", TEST_ARRAY("y", 4));
-    assert_null(strstr(test_expect(0, CONVDIST(0, "job.yaml")).err, "PRESERVE"));
+    const char *said = test_expect(0, CONVDIST(0, "job.yaml")).err;
+    assert_false(strstr(said, "PRESERVE") || strstr(said, "neither trained"));
     const char *folded = "model.onnx=" TEST_FIXTURES "/classifier_dynamo_free.onnx";
     assert_contains(test_expect(0, CONVDIST(0, "job.yaml", folded, "--restart")).err, "PRESERVE");
+}
+
+static void training_names_a_weight_that_it_leaves_alone(void **state) {
+    (void)state;
+    Onnx__ModelProto *model = test_model_read(CLASSIFIER);
+    Onnx__NodeProto *norm = test_model_node(model, "LayerNormalization");
+    norm->op_type = "Mul";
+    norm->n_input = 2;
+    norm->n_attribute = 0;
+    test_model_write("scaled.onnx", model);
+    write_job("{onnx: scaled.onnx}", "cross_entropy", TEST_ARRAY("y", 4));
+    assert_contains(test_expect(0, CONVDIST(0, "job.yaml")).err,
+                    "neither trained nor saved: 'norm.weight'\n");
+}
+
+static cd_status read_first_values(void *context, const cd_state *state, int64_t first,
+                                   int64_t count, float *values) {
+    return cd_weights_read(context, state, first, count, values);
+}
+
+// As a model of more than 2 GiB is written.
+static void weights_can_go_to_a_file_of_their_own(void **state) {
+    (void)state;
+    write_job("{layers: [conv: {channels: 40, kernel: 3}, conv: {channels: 9, kernel: 1}]}", "mse",
+              TEST_ARRAY("y", 4));
+    cd_job job;
+    assert_ok(cd_job_load(test_pool(), "job.yaml", NULL, &job));
+    for (int apart = 0; apart < 2; apart++) {
+        const char *path = test_format("%d.onnx", apart);
+        cd_onnx_export_options options = {.network = &job.network,
+                                          .input = {1, 1, 8, 10, 3},
+                                          .read = read_first_values,
+                                          .context = &(cd_weights){.network = &job.network},
+                                          .file = fopen(path, "we"),
+                                          .data_file = apart ? fopen("1.data", "we") : NULL,
+                                          .data_name = "1.data"};
+        assert_ok(cd_onnx_export(&options));
+        assert_int_equal(fclose(options.file) | (apart ? fclose(options.data_file) : 0), 0);
+        test_expect(0, CONVDIST(0, "predict", path, "set.h5", test_format("%d.h5", apart),
+                                "predict.input=x"));
+    }
+    size_t bytes = 0;
+    test_read_file("1.data", &bytes);
+    assert_int_equal(bytes, sizeof(float) * (40 * 3 * 9 + 9 * 40));
+    assert_arrays_close(test_hdf5_read("1.h5", "prediction"), test_hdf5_read("0.h5", "prediction"),
+                        0);
 }
 
 static void another_tools_file_is_not_replaced_unasked(void **state) {
@@ -151,6 +201,8 @@ int main(void) {
         test_in_folder(an_imported_model_is_tuned_by_its_modules_names),
         test_in_folder(an_inner_layer_gives_features),
         test_in_folder(training_warns_of_a_folded_model),
+        test_in_folder(training_names_a_weight_that_it_leaves_alone),
+        test_in_folder(weights_can_go_to_a_file_of_their_own),
         test_in_folder(another_tools_file_is_not_replaced_unasked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
