@@ -20,7 +20,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rows
-from contest import Contest, Timing
+from contest import Contest
+from tables import heading, mebibytes, milliseconds, say
 
 TOLERANCE = {"fp32": 1e-4, "tf32": 2e-2, "bf16": 5e-2}
 # The splits that suit each network's layers.
@@ -31,23 +32,6 @@ PINS = {
     "U-Net": ["default: {depth: 2}", "default: {height: 2}"],
     "ResNet-50": ["default: {sample: 2}"],
 }
-
-
-def say(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    say(*cells)
-    print("|" + "---|" * len(cells))
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.{1 if seconds < 0.1 else 0}f}"
-
-
-def mebibytes(timing: Timing) -> str:
-    return f"{timing.peak_bytes / 2**20:,.0f}"
 
 
 def contests(options: Namespace, chosen: list[rows.Row]) -> Iterator[Contest]:
@@ -88,7 +72,7 @@ def compare_peers(options: Namespace, chosen: list[rows.Row]) -> bool:
         say(
             *(contest.row.name, milliseconds(ours.seconds), best.name, milliseconds(best.seconds)),
             *(f"{ratio:.2f}", f"{rate:,.0f}", f"{rate / peak:.0%}" if peak else ""),
-            *(mebibytes(ours), mebibytes(best), f"{difference:.0e}"),
+            *(mebibytes(ours.peak_bytes), mebibytes(best.peak_bytes), f"{difference:.0e}"),
         )
     if ratios:
         print(f"\nGeometric mean of {len(ratios)} rows: {statistics.geometric_mean(ratios):.2f}")
@@ -135,12 +119,11 @@ def time_commands(options: Namespace) -> None:
                 summary = contest.train("job.yaml", *changes)[0]
             else:
                 summary = contest.apply(data)
-            whole = Timing(name, summary["wall_seconds"], summary["peak_host_bytes"])
             say(
                 row.name,
                 f"`{row.command}`, {name.format(count)}",
-                f"{whole.seconds:.2f}",
-                mebibytes(whole),
+                f"{summary['wall_seconds']:.2f}",
+                mebibytes(summary["peak_host_bytes"]),
             )
 
 

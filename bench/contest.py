@@ -123,10 +123,13 @@ class Contest:
         return self.convdist(self.row.command, "job.yaml", data, *result, *arguments, ranks=ranks)
 
     def difference(self) -> float:
-        """From PyTorch in fp32, relative: the prediction, the loss, or the first two steps' losses."""
+        """From PyTorch in fp32, relative: the prediction, the loss, or two steps' losses.
+
+        The steps are SGD's: Adam's first one follows the gradient's signs, which rounding flips.
+        """
         if self.row.command == "train":
             self.write_job("check.yaml", without_dropout(self.row.layers))
-            got = [line["loss"] for line in self.train("check.yaml")[1]]
+            got = [line["loss"] for line in self.train("check.yaml", "train.optimizer=sgd")[1]]
         elif self.row.command == "eval":
             got = [self.apply("batch.h5")["loss"]]
         else:

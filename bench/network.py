@@ -15,12 +15,13 @@ class Merge(nn.Module):
         self.kind = kind
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return torch.cat(inputs, 1) if self.kind == "concat" else inputs[0] + inputs[1]
+        return torch.cat(inputs, 1) if self.kind == "concat" else sum(inputs[1:], inputs[0])
 
 
 def make_layer(kind: str, options: dict[str, Any], sample: Tensor) -> nn.Module:
     channels, kernel = sample.shape[1], options.get("kernel", 1)
     stride, bias = options.get("stride", 1), options.get("bias", True)
+    window = kernel, options.get("stride", kernel), options.get("padding", 0)
 
     def spatial(name: str, *arguments: Any, **named: Any) -> nn.Module:
         return getattr(nn, f"{name}{sample.dim() - 2}d")(*arguments, **named)
@@ -36,9 +37,8 @@ def make_layer(kind: str, options: dict[str, Any], sample: Tensor) -> nn.Module:
             "ConvTranspose", channels, options["channels"], kernel, stride, bias=bias
         ),
         "dense": lambda: nn.Linear(channels, options["channels"], bias),
-        "max_pool": lambda: spatial(
-            "MaxPool", kernel, options.get("stride", kernel), options.get("padding", 0)
-        ),
+        "max_pool": lambda: spatial("MaxPool", *window),
+        "avg_pool": lambda: spatial("AvgPool", *window),
         "global_avg_pool": lambda: nn.Sequential(spatial("AdaptiveAvgPool", 1), nn.Flatten()),
         "batch_norm": lambda: spatial("BatchNorm", channels),
         "instance_norm": lambda: spatial("InstanceNorm", channels, affine=True),

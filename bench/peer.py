@@ -99,7 +99,8 @@ def scoring(row: Row, network: nn.Module, request: dict[str, Any]) -> Callable[.
 def training_step(
     row: Row, network: nn.Module, request: dict[str, Any], batch: Tensor, target: Tensor
 ) -> Callable[[], Tensor]:
-    optimizer = torch.optim.Adam(network.parameters(), lr=request["rate"], fused=True)
+    method = torch.optim.SGD if request["peer"] == "prepare" else torch.optim.Adam
+    optimizer = method(network.parameters(), lr=request["rate"], fused=True)
     score = scoring(row, network, request)
 
     def step() -> Tensor:
