@@ -177,6 +177,32 @@ static void count_moves(const cd_program *program, const cd_segment *segment, cd
     slot->runs = runs * slot->moves;
 }
 
+// The share of its rounds in which a slot is copied: a slab at the edge of a rank's part has a
+// halo.
+static double copied_share(const cd_program *program, const cd_segment *segment,
+                           const cd_slot *slot) {
+    const cd_home *home = &program->homes[slot->tensor];
+    const cd_layout *layout = &home->layout;
+    if (slot->viewable || !slot->borrows)
+        return !slot->viewable;
+    double own = 1;
+    bool inner = false;
+    for (int axis = 0; axis < CD_AXES; axis++) {
+        const cd_band *band = &slot->band[axis];
+        int64_t holders = cd_split_count(&layout->split, layout->digits[axis]);
+        if ((inner && slot->length[axis] != cd_home_length(home, axis)) ||
+            !cd_split_nested(&program->tasks[slot->first].split, band->digits, &layout->split,
+                             layout->digits[axis]))
+            return 1;
+        if (holders > 1 && !cd_band_within_share(band, home->extent[axis]))
+            own *= fmax(1 - (holders > 2 ? 2 : 1) /
+                                (double)cd_split_count(&segment->tiles, band->digits),
+                        0);
+        inner |= slot->length[axis] > 1;
+    }
+    return 1 - own;
+}
+
 // Of one pass over the segment.
 static double slot_seconds(const cd_program *program, cd_segment *segment, cd_slot *slot) {
     const cd_machine *machine = &program->request->machine;
@@ -197,8 +223,8 @@ static double slot_seconds(const cd_program *program, cd_segment *segment, cd_sl
         return seconds + cd_cost_slot_spill(machine, slot, CD_PLACE_FILE);
     if (home->bytes > cd_request_small_bytes(program->request))
         segment->spill_seconds += cd_cost_slot_spill(machine, slot, cd_spill_place(machine));
-    if (!slot->viewable)
-        seconds += slot->moves * (copy_seconds(machine, bytes) + (cached ? 0 : 2 * memory_seconds));
+    seconds += copied_share(program, segment, slot) * slot->moves *
+               (copy_seconds(machine, bytes) + (cached ? 0 : 2 * memory_seconds));
     if (!slot->local)
         seconds += (slot->made ? (double)segment->rounds : slot->moves) *
                    exchange_seconds(program, segment, slot);

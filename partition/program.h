@@ -42,6 +42,7 @@ typedef struct {
     bool accumulates; // the home starts from nothing, and each store combines with it
     bool local;       // no rank ever has to reach another's part of the home
     bool viewable;    // needs no buffer if the home is on the device
+    bool borrows;     // or else, in rounds where its box is one run of this rank's part of the home
     bool kept;        // its box lasts several rounds, and is loaded only when it changes
     cd_digits paired; // of the home's layout: a rank deals with the holders that share these
     cd_type type;
@@ -70,7 +71,7 @@ typedef struct {
     cd_digits digits[CD_CUTS], summed;
     cd_use *uses;
     cd_slot *slots; // room for those of a segment that starts here
-    bool binds; // a library's kernel
+    bool binds;     // a library's kernel
     int64_t workspace_bytes, workspace_offset;
     double flops, seconds; // of one pass over its segment, with its slots' moves
 } cd_task;

@@ -290,7 +290,10 @@ void cd_segment_measure(cd_program *program, cd_segment *segment, const cd_split
     }
     for (int s = 0; s < segment->slot_count; s++) {
         cd_slot *slot = &segment->slots[s];
+        const cd_home *home = &program->homes[slot->tensor];
         slot->bytes = cd_lengths_volume(slot->length) * cd_type_bytes(slot->type);
+        slot->borrows = !slot->made && !slot->kept && slot->type == home->type &&
+                        !(home->layout.partial & cd_split_used(&home->layout.split));
     }
     segment->tile_bytes = most_tile_bytes(program, segment);
     cd_cost_segment(program, segment);

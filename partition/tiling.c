@@ -95,6 +95,21 @@ static cd_tiled shrink(cd_tiler *tiler, cd_tiled tiled, int64_t bytes, double mo
     return tiled;
 }
 
+// Across the ranks' cuts, thinner slabs leave less to copy with the halos.
+static cd_tiled thin(cd_tiler *tiler, cd_tiled tiled) {
+    const cd_split *split = &tiler->program->tasks[tiler->segment.first].split;
+    for (int cut = CD_CUT_DEPTH; cut <= CD_CUT_WIDTH; cut++)
+        while (split->factor[cut] > 1 && tiled.tiles.factor[cut] < tiler->most[cut]) {
+            cd_split tiles = tiled.tiles;
+            tiles.factor[cut] *= tiles.factor[cut] == 1 && split->factor[cut] > 2 ? 4 : 2;
+            cd_tiled trial = try_tiles(tiler, tiles);
+            if (!is_better(tiler, &trial, &tiled))
+                break;
+            tiled = trial;
+        }
+    return tiled;
+}
+
 // Within the budget if it can be, and smaller still if the cache makes that faster.
 static cd_tiled fit_tiles(cd_tiler *tiler, const cd_split *start, double most_seconds) {
     cd_tiled tiled =
@@ -103,6 +118,7 @@ static cd_tiled fit_tiles(cd_tiler *tiler, const cd_split *start, double most_se
         return tiled;
     cd_tiled cached =
         shrink(tiler, tiled, tiler->program->request->machine.cache_bytes, 1.1 * tiled.seconds);
+    tiled = thin(tiler, tiled);
     return is_better(tiler, &cached, &tiled) ? cached : tiled;
 }
 

@@ -147,7 +147,8 @@ cd_status cd_holding_read(cd_session *session, const cd_holding *holding, const 
         return CD_OK;
     if (holding->place == CD_PLACE_DEVICE) {
         cd_view whole = cd_holding_view(session, holding), part = cd_view_part(&whole, &to->box);
-        return cd_issue_copy(session->issuer, to, &part, combine);
+        bool borrowed = part.data == to->data;
+        return borrowed ? CD_OK : cd_issue_copy(session->issuer, to, &part, combine);
     }
     if (is_plain(holding, to, combine) && moves_at_once(session, holding, &to->box))
         return read_plain(session, holding, to);

@@ -18,6 +18,15 @@ cd_view cd_slot_view(const cd_session *session, const cd_segment *segment, int i
         CD_REQUIRE(cd_box_contains(&holding.box, box));
         return cd_holding_view(session, &holding);
     }
+    if (slot->borrows && session->program->homes[slot->tensor].place == CD_PLACE_DEVICE) {
+        cd_holding holding = cd_holding_of(session, slot->tensor);
+        cd_view whole = cd_holding_view(session, &holding);
+        if (!cd_box_empty(box) && cd_box_contains(&holding.box, box)) {
+            cd_view part = cd_view_part(&whole, box);
+            if (cd_view_is_packed(&part))
+                return cd_view_packed(part.data, part.type, box);
+        }
+    }
     cd_view view =
         cd_view_packed(cd_arena_at(session, CD_PLACE_DEVICE, slot->offset), slot->type, box);
     CD_REQUIRE(cd_view_bytes(&view) <= slot->bytes);
