@@ -19,7 +19,7 @@ typedef struct {
     cudaStream_t stream[CD_QUEUES];
     cudaEvent_t event[CD_EVENTS], own_event;
     bool lost; // work may be stuck on the card, so nothing waits for it or frees what it uses
-    cd_cache programs, convolutions;
+    cd_cache convolutions;
     cudnnHandle_t cudnn;     // made for the first convolution that needs it
     cublasLtHandle_t cublas; // likewise
 } cd_card;
@@ -30,7 +30,6 @@ cd_status cd_card_find_driver(void);
 
 // Compiles the program if it is new. A `stream` of NULL does only that.
 cd_status cd_card_launch(cd_card *card, cudaStream_t stream, const cd_cuda_launch *launch);
-void cd_card_free_programs(cd_card *card);
 
 // ---- run.c: calls of our kernels. Here and below, a `stream` of NULL only prepares.
 

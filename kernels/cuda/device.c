@@ -191,7 +191,6 @@ static void close_device(cd_device *device) {
     if (card->own_event && !becomes_idle(card))
         return;
     cd_card_free_convolutions(card);
-    cd_card_free_programs(card);
     for (int i = 0; i < CD_EVENTS && card->event[i]; i++)
         cudaEventDestroy(card->event[i]);
     if (card->own_event)

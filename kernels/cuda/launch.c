@@ -10,22 +10,19 @@ static struct {
     __typeof__(cuGetErrorString) *error_string;
     __typeof__(cuModuleLoadData) *load;
     __typeof__(cuModuleGetFunction) *function;
-    __typeof__(cuModuleUnload) *unload;
     __typeof__(cuLaunchKernel) *launch;
 } driver;
 
 _Static_assert(sizeof((cd_cuda_launch){0}.arguments) <= 4096, "a kernel takes 4 KiB of arguments");
 
-typedef struct {
-    CUmodule module;
-    CUfunction function;
-} loaded_program;
+// A process has one card, which it opens again for each size of input. Compiling is slow, so the
+// programs stay for as long as the card's context does.
+static cd_cache programs;
 
 cd_status cd_card_find_driver(void) {
     if ((driver.error_string = dlsym(RTLD_DEFAULT, "cuGetErrorString")) &&
         (driver.load = dlsym(RTLD_DEFAULT, "cuModuleLoadData")) &&
         (driver.function = dlsym(RTLD_DEFAULT, "cuModuleGetFunction")) &&
-        (driver.unload = dlsym(RTLD_DEFAULT, "cuModuleUnload")) &&
         (driver.launch = dlsym(RTLD_DEFAULT, "cuLaunchKernel")))
         return CD_OK;
     return CD_FAIL(CD_BAD_INPUT, "the NVIDIA driver, libcuda.so.1, lacks some of its functions");
@@ -39,39 +36,29 @@ static cd_status check(CUresult result, const char *doing) {
     return CD_FAIL(CD_FAILED, "CUDA failed to %s: %s", doing, text ? text : "unknown error");
 }
 
-static cd_status load(const cd_card *card, const cd_cuda_program *program, loaded_program *loaded) {
+static cd_status load(const cd_card *card, const cd_cuda_program *program, CUfunction *function) {
+    CUmodule module = NULL;
     cd_pool pool = {0};
     cd_cuda_binary binary;
     cd_status status = cd_cuda_compile(&pool, program, card->capability, &binary);
     if (status == CD_OK)
-        status = check(driver.load(&loaded->module, binary.cubin), "load a kernel");
+        status = check(driver.load(&module, binary.cubin), "load a kernel");
     if (status == CD_OK)
-        status =
-            check(driver.function(&loaded->function, loaded->module, "cd_entry"), "find a kernel");
+        status = check(driver.function(function, module, "cd_entry"), "find a kernel");
     cd_pool_free(&pool);
     return status;
 }
 
 cd_status cd_card_launch(cd_card *card, cudaStream_t stream, const cd_cuda_launch *launch) {
-    loaded_program *loaded =
-        cd_cache_at(&card->programs, &launch->program, sizeof launch->program, sizeof *loaded);
-    if (!loaded->function)
-        CD_TRY(load(card, &launch->program, loaded));
+    CUfunction *function =
+        cd_cache_at(&programs, &launch->program, sizeof launch->program, sizeof(CUfunction));
+    if (!*function)
+        CD_TRY(load(card, &launch->program, function));
     if (!stream || launch->blocks == 0)
         return CD_OK;
     CD_REQUIRE(launch->blocks <= INT32_MAX);
     void *arguments[] = {(void *)&launch->arguments};
-    return check(driver.launch(loaded->function, (unsigned)launch->blocks, 1, 1,
-                               (unsigned)launch->threads, 1, 1, 0, stream, arguments, NULL),
+    return check(driver.launch(*function, (unsigned)launch->blocks, 1, 1, (unsigned)launch->threads,
+                               1, 1, 0, stream, arguments, NULL),
                  "launch a kernel");
-}
-
-static void unload(void *value) {
-    const loaded_program *loaded = value;
-    if (loaded->module)
-        driver.unload(loaded->module);
-}
-
-void cd_card_free_programs(cd_card *card) {
-    cd_cache_free(&card->programs, unload);
 }

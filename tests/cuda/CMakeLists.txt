@@ -11,7 +11,9 @@ endif()
 cd_test(compile USES cd_cuda)
 
 # Earlier releases of cuDNN make no plans without a card.
-if(NOT TARGET convdist_nccl OR CD_cudnn_VERSION VERSION_LESS 9.11)
+get_filename_component(toolkit_libraries ${CD_cudart_LIBRARY} DIRECTORY)
+find_file(CD_DRIVER_STUB stubs/libcuda.so PATHS ${toolkit_libraries} NO_DEFAULT_PATH)
+if(NOT TARGET convdist_nccl OR NOT CD_DRIVER_STUB OR CD_cudnn_VERSION VERSION_LESS 9.11)
   cd_skipped_test(cuda.no_stand_in)
   return()
 endif()
@@ -25,7 +27,8 @@ target_include_directories(cd_stand_in SYSTEM PRIVATE ${CD_cudart_INCLUDE} ${CD_
                            ${CD_nvrtc_INCLUDE} ${CD_cublasLt_INCLUDE} ${CD_nccl_INCLUDE})
 target_compile_definitions(cd_stand_in PRIVATE CD_CUDNN_LIBRARY="${CD_cudnn_LIBRARY}"
                            CD_NVRTC_LIBRARY="${CD_nvrtc_LIBRARY}"
-                           CD_CUBLAS_LIBRARY="${CD_cublasLt_LIBRARY}")
+                           CD_CUBLAS_LIBRARY="${CD_cublasLt_LIBRARY}"
+                           CD_DRIVER_STUB="${CD_DRIVER_STUB}")
 target_compile_options(cd_stand_in PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error
                                            -ffp-contract=off)
 target_link_libraries(cd_stand_in PRIVATE cd_kernels MPI::MPI_C)

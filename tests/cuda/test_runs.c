@@ -1,4 +1,6 @@
 // The program and its test suites, with the CUDA and NCCL modules unchanged, on the stand-in.
+#include <sys/stat.h>
+
 #include "tests/engine/jobs.h"
 
 #define STAND_IN "LD_PRELOAD=" CD_BINARY_DIR "/tests/libcd_stand_in.so"
@@ -138,6 +140,31 @@ static void trouble_in_nccl_ends_the_job(void **state) {
     assert_ended(2, "NCCL 2.26", ON_STAND_IN(2, "STAND_IN_FAULT=nccl-2.26", EXERCISE, "cuda"));
 }
 
+// ---- scripts/gpu-check, with a CMake and a Python that do nothing.
+
+static test_outcome run_script(const char *setting, const char *part, const char *other) {
+    test_write_string("tools/cmake", "#!/bin/sh\n");
+    assert_int_equal(chmod("tools/cmake", S_IRWXU), 0);
+    // Its logs go beside links to the build, where they cannot be taken for a real card's.
+    const char *search = "mkdir -p build && ln -sf \"$CONVDIST_MODULES\"/convdist* "
+                         "\"$CONVDIST_MODULES/tests\" build && "
+                         "CONVDIST_BUILD=$PWD/build PATH=$PWD/tools:$PATH PYTHON=true exec \"$@\"";
+    return ON_STAND_IN(0, setting, "sh", "-c", search, "sh", CD_SOURCE_DIR "/scripts/gpu-check",
+                       part, other);
+}
+
+static void gpu_check_tells_passed_from_failed_and_skipped(void **state) {
+    (void)state;
+    assert_contains(test_expect(0, run_script("STAND_IN_CARD=turing", "kernels", NULL)).out,
+                    "kernels                passed");
+    assert_contains(test_expect(77, run_script("CUDA_VISIBLE_DEVICES=", "kernels", NULL)).out,
+                    "card                   skipped");
+    const char *table =
+        test_expect(1, run_script("STAND_IN_FAULT=no-engines", "kernels", "bench")).out;
+    assert_contains(table, "kernels                FAILED");
+    assert_contains(table, "bench-ResNet-50-bf16   FAILED"); // it printed no ratio
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(our_kernels_agree_with_the_reference),
@@ -151,6 +178,7 @@ int main(void) {
         cmocka_unit_test(a_plan_that_is_refused_gives_way_to_the_next),
         cmocka_unit_test(what_a_card_cannot_do_is_named),
         cmocka_unit_test(trouble_in_nccl_ends_the_job),
+        cmocka_unit_test(gpu_check_tells_passed_from_failed_and_skipped),
     };
     return cmocka_run_group_tests(tests, train_on_the_cpu, test_folder_leave);
 }

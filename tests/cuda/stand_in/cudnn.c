@@ -73,6 +73,8 @@ static cudnnBackendDescriptor_t part(cudnnBackendDescriptor_t of,
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     const stand_in_card *card = stand_in_described();
+    // With any driver loaded, even the toolkit's stub, cuDNN lists all that it would on a card.
+    stand_in_real(CD_DRIVER_STUB, "cuInit");
     char json[1024];
     int length = snprintf(
         json, sizeof json,
@@ -83,7 +85,7 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
         "\"maxGridSize\":[2147483647,65535,65535],\"maxBlockSize\":[1024,1024,64],"
         "\"l2CacheSize\":%d,\"smClockRateKHz\":1980000,\"memClockRateKHz\":2619000,"
         "\"supportCoopLaunch\":1,\"isTccDriver\":0,\"pciDeviceId\":0,\"cudaDeviceId\":0,"
-        "\"deviceName\":\"%s\"}",
+        "\"memoryBusWidth\":5120,\"oversizedSharedMemoryPerBlock\":0,\"deviceName\":\"%s\"}",
         10 * card->capability, CUDART_VERSION, card->multiprocessors, (long long)card->memory_bytes,
         card->shared_bytes, card->capability >= 80 ? 1024 : 0, card->blocks, card->threads,
         card->cache_bytes, card->name);

@@ -77,11 +77,6 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     return strcmp(name, "cd_entry") == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuModuleUnload(CUmodule hmod) {
-    free(hmod);
-    return CUDA_SUCCESS;
-}
-
 typedef struct {
     const struct CUmod_st *kernel;
     int64_t blocks;
