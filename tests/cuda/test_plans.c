@@ -56,6 +56,18 @@ static cd_status fault(const cd_conv_task *task, const char *what) {
                    task->alignment_bytes);
 }
 
+// cuBLASLt cannot be asked without a card, so cuDNN must be able to take over a matrix product.
+static cd_status check_second_choice(cd_conv_task task) {
+    task.shape.bias = task.shape.relu = 0;
+    if (task.shape.precision == CD_PRECISION_BF16)
+        task.shape.output_type = CD_BF16;
+    cd_cudnn_plan plan = {0};
+    CD_TRY(cd_cudnn_prepare(card, &task, &plan));
+    bool planned = plan.plan != NULL;
+    cd_cudnn_release(&plan);
+    return planned ? CD_OK : fault(&task, "no plan for a matrix product");
+}
+
 // A call with no workspace has nothing to multiply, or is one that the planner would not make.
 static cd_status check_route(cd_device *device, const cd_call *call) {
     (void)device;
@@ -72,7 +84,7 @@ static cd_status check_route(cd_device *device, const cd_call *call) {
     by_cudnn += route->cudnn.plan != NULL;
     on_tensor_cores += route->cudnn.tensor_cores;
     if (route->matmul.product)
-        return CD_OK;
+        return check_second_choice(task);
     if (!route->cudnn.plan)
         return fault(&task, "no plan");
     if (route->stage_bytes + route->cudnn.workspace_bytes > call->workspace_bytes)
