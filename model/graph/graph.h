@@ -83,7 +83,6 @@ cd_shape cd_value_shape(const cd_graph *graph, cd_value value);
 int64_t cd_shape_pixels(const cd_shape *shape);
 int64_t cd_shape_volume(const cd_shape *shape);
 bool cd_shape_equal(const cd_shape *a, const cd_shape *b);
-int64_t cd_shape_pixels(const cd_shape *shape);
 
 // ---- What goes in and comes out.
 
