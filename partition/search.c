@@ -51,7 +51,10 @@ static bool consider(cd_search *search, cd_program *program, double seconds) {
 
     double strain = cd_peak_strain(&peak, search->request);
     bool fits = strain <= 1;
-    double score = fits ? log(seconds) + memory_price * log2((double)peak.device_bytes) : strain;
+    const cd_machine *machine = &search->request->machine;
+    double bytes =
+        (double)(peak.device_bytes - (machine->host_memory ? machine->process_bytes : 0));
+    double score = fits ? log(seconds) + memory_price * log2(bytes) : strain;
     if (!search->found || fits > search->fits || (fits == search->fits && score < search->score)) {
         search->found = true;
         search->fits = fits;

@@ -6,7 +6,7 @@
 #include "partition/segment.h"
 
 // How much a share of memory counts against the same share of time, in each splitting.
-static const double memory_weights[CD_SPLITTINGS] = {0.02, 1, 30};
+static const double memory_weights[CD_SPLITTINGS] = {1e-3, 0.5, 30};
 
 typedef struct {
     cd_split split;

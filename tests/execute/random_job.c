@@ -182,13 +182,12 @@ static bool try_layer(test_writer *writer, const char *pattern) {
 
 static bool try_writing(test_writer *writer) {
     test_dice *dice = writer->dice;
-    static const int longest[] = {0, 40, 14, 7};
     writer->dims = (int)test_roll(dice, 1, 3);
+    int most = writer->dims == 1 ? 40 : writer->dims == 2 ? 14 : 7;
     writer->layers = "";
     writer->layer_count = 0;
     for (int axis = 0; axis < CD_C; axis++)
-        writer->job.input[axis] =
-            axis < CD_C - writer->dims ? 1 : test_roll(dice, 2, longest[writer->dims]);
+        writer->job.input[axis] = axis < CD_C - writer->dims ? 1 : test_roll(dice, 2, most);
     writer->job.input[CD_C] = test_roll(dice, 1, 4);
     for (int64_t count = test_roll(dice, 1, 10); writer->layer_count < count;)
         try_layer(writer,

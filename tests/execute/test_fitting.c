@@ -49,10 +49,9 @@ static void train_as_planned(int ranks, int mebibytes, const char *setting) {
 static void weights_larger_than_any_rank(void **state) {
     (void)state;
     GENERATE("classes", "train.h5", "2", "2048,4,4");
-    write_job(
-        2, "conv: {channels: 4000, kernel: 3}, relu, global_avg_pool, dense: {channels: 10}", // 281
-                                                                                              // MiB
-        "loss: cross_entropy\ntrain: {optimizer: adam, batch: 2}");
+    // The convolution's weights take 281 MiB.
+    write_job(2, "conv: {channels: 4000, kernel: 3}, relu, global_avg_pool, dense: {channels: 10}",
+              "loss: cross_entropy\ntrain: {optimizer: adam, batch: 2}");
     train_as_planned(8, 240, "memory.scratch=none");
 }
 
@@ -210,6 +209,22 @@ static void examples_train_within_their_limits(void **state) {
     }
 }
 
+static void the_least_memory_is_enough(void **state) {
+    (void)state;
+    GENERATE("classes", "train.h5", "128", "3,32,32");
+    copy_example("searched");
+    const char *const settings[] = {"precision=fp32", "precision=bf16"};
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        const char *setting = settings[ranks % 2];
+        json_t *plan = test_expect(3, CONVDIST(0, "plan", "job.yaml", "--json", "--ranks",
+                                               test_format("%d", ranks), limit(1), setting))
+                           .json;
+        int mebibytes = (int)ceil(test_number(plan, "minimum_bytes") / CD_MIB);
+        peak_within(mebibytes, CONVDIST(ranks, "job.yaml", "--restart", limit(mebibytes), setting,
+                                        "train.steps=1"));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(weights_larger_than_any_rank),
@@ -221,6 +236,7 @@ int main(void) {
         test_in_folder(more_volumes_take_no_more_memory),
         test_in_folder(tensors_of_two_billion_elements),
         test_in_folder(examples_train_within_their_limits),
+        test_in_folder(the_least_memory_is_enough),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
