@@ -4,6 +4,9 @@
 #include "kernels/arithmetic/lanes.h"
 #include "kernels/arithmetic/window.h"
 
+// The analyser does not see that a box which is not empty has channels.
+// NOLINTBEGIN(clang-analyzer-core.DivideZero)
+
 // The sum of `count` products, from two views at their own steps.
 CD_INLINE double cd_conv_dot(const cd_view *a, int64_t a_offset, int64_t a_step, const cd_view *b,
                              int64_t b_offset, int64_t b_step, int64_t count) {
@@ -125,3 +128,5 @@ CD_INLINE void cd_conv_at(const cd_conv *conv, const cd_view operand[CD_CONV_OPE
         sum = 0;
     cd_number_store(to->data, to->type, cd_view_offset(to, at), sum);
 }
+
+// NOLINTEND(clang-analyzer-core.DivideZero)

@@ -6,6 +6,9 @@
 #include "kernels/arithmetic/map.h"
 #include "kernels/cuda/compiled.h"
 
+// The analyser cannot know that a program reads only what it has computed.
+// NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign,clang-analyzer-core.CallAndMessage)
+
 // A vector of points, by its first.
 typedef struct {
     const cd_map_arguments *arguments;
@@ -246,3 +249,5 @@ CD_INLINE void cd_reduction_block(const cd_map_arguments *arguments, int64_t blo
 #undef CD_REDUCER
 #undef CD_THREADS
 }
+
+// NOLINTEND(clang-analyzer-core.uninitialized.Assign,clang-analyzer-core.CallAndMessage)

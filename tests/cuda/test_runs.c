@@ -3,10 +3,14 @@
 
 #include "tests/engine/jobs.h"
 
-#define STAND_IN "LD_PRELOAD=" CD_BINARY_DIR "/tests/libcd_stand_in.so"
-#define PROGRAM CD_BINARY_DIR "/convdist"
-#define DRAWS CD_BINARY_DIR "/tests/draws"
-#define EXERCISE CD_BINARY_DIR "/tests/exercise"
+static const char STAND_IN[] = "LD_PRELOAD=" CD_BINARY_DIR "/tests/libcd_stand_in.so";
+static const char MODULES[] = "CONVDIST_MODULES=" CD_BINARY_DIR;
+static const char PROGRAM[] = CD_BINARY_DIR "/convdist";
+static const char TABLE[] = CD_BINARY_DIR "/tests/test_kernels_table";
+static const char DRAWS[] = CD_BINARY_DIR "/tests/draws";
+static const char EXERCISE[] = CD_BINARY_DIR "/tests/exercise";
+static const char SCRIPT[] = CD_SOURCE_DIR "/scripts/gpu-check";
+
 #define TRAIN PROGRAM, "job.yaml", "--json", "--restart", "device=cuda", "train.steps=6"
 
 // Settings, then a program and its arguments, as `env` takes them. The launcher has no stand-in.
@@ -14,12 +18,12 @@
     test_run(&(test_command){.program = "env",                                                     \
                              .ranks = (rank_count),                                                \
                              .timeout_seconds = 300,                                               \
-                             .arguments = TEST_WORDS(STAND_IN, "CONVDIST_MODULES=" CD_BINARY_DIR,  \
-                                                     "STAND_IN_TRACE=1", __VA_ARGS__)})
+                             .arguments =                                                          \
+                                 TEST_WORDS(STAND_IN, MODULES, "STAND_IN_TRACE=1", __VA_ARGS__)})
 
 static void our_kernels_agree_with_the_reference(void **state) {
     (void)state;
-    test_expect(0, ON_STAND_IN(0, CD_BINARY_DIR "/tests/test_kernels_table", "cuda"));
+    test_expect(0, ON_STAND_IN(0, TABLE, "cuda"));
 }
 
 static void split_equals_unsplit(void **state) {
@@ -149,8 +153,7 @@ static test_outcome run_script(const char *setting, const char *part, const char
     const char *search = "mkdir -p build && ln -sf \"$CONVDIST_MODULES\"/convdist* "
                          "\"$CONVDIST_MODULES/tests\" build && "
                          "CONVDIST_BUILD=$PWD/build PATH=$PWD/tools:$PATH PYTHON=true exec \"$@\"";
-    return ON_STAND_IN(0, setting, "sh", "-c", search, "sh", CD_SOURCE_DIR "/scripts/gpu-check",
-                       part, other);
+    return ON_STAND_IN(0, setting, "sh", "-c", search, "sh", SCRIPT, part, other);
 }
 
 static void gpu_check_tells_passed_from_failed_and_skipped(void **state) {

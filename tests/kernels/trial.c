@@ -83,7 +83,7 @@ static layout lay_out(const test_trial *trial) {
 
 static cd_view view_in(const layout *all, int i, char *memory) {
     cd_view view = all->view[i];
-    view.data = cd_box_empty(&view.box) ? NULL : memory + all->offset[i];
+    view.data = memory + all->offset[i];
     return view;
 }
 
@@ -124,7 +124,7 @@ static cd_status perform(cd_device *device, const test_trial *trial, const layou
                     .workspace = trial->workspace_bytes ? memory + all->workspace_offset : NULL,
                     .workspace_bytes = trial->workspace_bytes};
     for (int i = 0; i < all->count; i++)
-        call.operand[i] = view_in(all, i, memory);
+        call.operand[i] = cd_box_empty(&all->view[i].box) ? all->view[i] : view_in(all, i, memory);
     if (trial->operation == TEST_COPY)
         return device->copy(device, CD_QUEUE_COMPUTE, &call.operand[0], &call.operand[1],
                             trial->combine);

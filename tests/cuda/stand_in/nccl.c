@@ -107,7 +107,7 @@ static cd_status run_all_reduce(void *argument) {
     header of = all.operation[0].header;
     int ranks = all.communicator->ranks;
     void *data = stand_in_reach(all.operation[0].data, bytes_of(&of));
-    char *gathered = malloc((size_t)(ranks * bytes_of(&of)) + 1);
+    char *gathered = calloc((size_t)(ranks * bytes_of(&of)) + 1, 1);
     CD_REQUIRE(gathered && 2 * ranks <= MOST_OPERATIONS);
     all.count = 0;
     for (int rank = 0; rank < ranks; rank++) {
