@@ -83,7 +83,7 @@ def compare_ranks(options: Namespace) -> None:
     heading("row", "run", "ms", "of one rank's speed", "predicted ms")
     for contest in contests(options, [row for row in rows.cases() if row.name in PINS]):
         row = contest.row
-        runs = [("one rank", 1, []), ("two ranks", 2, [])]
+        runs: list[tuple[str, int, list[str]]] = [("one rank", 1, []), ("two ranks", 2, [])]
         runs += [(f"`{pin}`", 2, [f"partition={{{pin}}}"]) for pin in PINS[row.name]]
         alone = 0.0
         for name, ranks, pins in runs:
@@ -107,7 +107,10 @@ def time_commands(options: Namespace) -> None:
     lengths = {"A-eval": 235, "A-train": 200, "B-predict": 16, "ResNet-50": 4}
     for contest in contests(options, [row for row in rows.cases() if row.name in lengths]):
         row = contest.row
-        runs = [("1 batch", 1, False, []), ("{} batches", lengths[row.name], False, [])]
+        runs: list[tuple[str, int, bool, list[str]]] = [
+            ("1 batch", 1, False, []),
+            ("{} batches", lengths[row.name], False, []),
+        ]
         runs += [("{} batches, gzip", lengths[row.name], True, [])]
         if row.command == "train":
             saving = ["train.checkpoint_every=1"]

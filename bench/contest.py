@@ -143,7 +143,7 @@ class Contest:
         return self.convdist(*plan, ranks=ranks)["step_seconds"]
 
     def time_convdist(self, *arguments: str, ranks: int = 1) -> Timing:
-        """A training step's median time; else what a batch adds to the whole command's time."""
+        """A training step's median time; else what a batch adds to the time that the command reports."""
         guess = self.flops / (
             2e13 if self.options.device == "cuda" else 3e11 * self.options.threads
         )
@@ -158,7 +158,7 @@ class Contest:
                 [self.apply(name, *arguments, ranks=ranks) for _ in range(3)]
                 for name in ("batch.h5", data)
             )
-            spans = [statistics.median(run["wall_seconds"] for run in runs) for runs in (few, many)]
+            spans = [statistics.median(run["seconds"] for run in runs) for runs in (few, many)]
             summary, seconds = many[0], (spans[1] - spans[0]) / count
         peak = summary[
             "peak_host_bytes" if self.options.device == "cpu" else "planned_device_bytes"
