@@ -34,3 +34,10 @@ cd_quantity cd_seconds_text(double seconds) {
                  fmod(minutes, 60));
     return quantity;
 }
+
+cd_quantity cd_count_text(int64_t count, const char *noun) {
+    cd_quantity quantity;
+    snprintf(quantity.text, sizeof quantity.text, "%lld %s%s", (long long)count, noun,
+             count == 1 ? "" : "s");
+    return quantity;
+}

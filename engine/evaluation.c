@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/units.h"
 #include "engine/pulse.h"
 
 enum { SHOWN_CLASSES = 20 };
@@ -161,7 +162,7 @@ static cd_status evaluate(cd_setup *setup) {
         json_object_set_new(summary, "psnr_peak", json_real(peak_of(setup, &evaluation)));
         peak = cd_pool_printf(&setup->pool, " with a peak of %g", peak_of(setup, &evaluation));
     }
-    cd_setup_say(setup, "%lld samples: %s%s", (long long)evaluation.samples,
+    cd_setup_say(setup, "%s: %s%s", cd_count_text(evaluation.samples, "sample").text,
                  cd_evaluation_words(&setup->pool, summary), peak);
     if (!json_is_number(json_object_get(summary, "loss")))
         return CD_FAIL(CD_FAILED, "the loss is not finite: the network overflows on this data; "

@@ -155,8 +155,8 @@ static cd_status predict(prediction *run) {
                        "goes on from there",
                        (long long)run->progress.done, (long long)run->progress.total);
     if (status == CD_OK && run->progress.done > 0)
-        cd_setup_say(setup, "wrote %s: %lld sample%s in %s", settings->to,
-                     (long long)run->progress.done, run->progress.done == 1 ? "" : "s",
+        cd_setup_say(setup, "wrote %s: %s in %s", settings->to,
+                     cd_count_text(run->progress.done, "sample").text,
                      cd_seconds_text(run->pulse.seconds).text);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "engine/host.h"
 #include "engine/io/file.h"
 #include "engine/output.h"
@@ -193,7 +194,9 @@ cd_status cd_setup_open_final_weights(cd_setup *setup) {
     const char *source = path ? path : job->onnx;
     if (source && !setup->foreseen) {
         cd_setup_say(setup, "weights: %s%s", source,
-                     step ? cd_pool_printf(&setup->pool, ", trained for %lld steps", step) : "");
+                     step ? cd_pool_printf(&setup->pool, ", trained for %s",
+                                           cd_count_text(step, "step").text)
+                          : "");
         json_object_set_new(setup->summary, "weights", json_string(source));
     }
     if (overruled)

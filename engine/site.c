@@ -193,11 +193,11 @@ static const char *describe_site(cd_pool *pool, const cd_job *job, const cd_site
     const cd_limits *limits = &site->limits;
     const char *name = device->name
                            ? device->name
-                           : cd_pool_printf(pool, "the CPU with %d thread%s a rank",
-                                            machine->threads, machine->threads == 1 ? "" : "s");
+                           : cd_pool_printf(pool, "the CPU with %s a rank",
+                                            cd_count_text(machine->threads, "thread").text);
     bool given = limits->host_bytes == job->host_bytes || limits->host_bytes == job->device_bytes;
     const char *text = cd_pool_printf(
-        pool, "%d rank%s on %s, %s%s%s", machine->ranks, machine->ranks == 1 ? "" : "s", name,
+        pool, "%s on %s, %s%s%s", cd_count_text(machine->ranks, "rank").text, name,
         precisions[site->precision], describe_limit(pool, "memory", limits->host_bytes, given),
         machine->host_memory ? ""
                              : describe_limit(pool, "device memory", limits->device_bytes,

@@ -266,9 +266,10 @@ static cd_status train(training *run) {
                        run->pulse.signal ? cd_pulse_signal_name(&run->pulse) : "train.max_time",
                        (long long)standing->position.step, (long long)run->last_step,
                        setup->job->output);
-    cd_setup_say(setup, "%lld steps in %s, loss %.6g, peak %s a rank; the weights are %s",
-                 (long long)standing->position.step, cd_seconds_text(standing->seconds).text,
-                 standing->loss, cd_bytes_text(run->pulse.peak_bytes).text,
+    cd_setup_say(setup, "%s in %s, loss %.6g, peak %s a rank; the weights are %s",
+                 cd_count_text(standing->position.step, "step").text,
+                 cd_seconds_text(standing->seconds).text, standing->loss,
+                 cd_bytes_text(run->pulse.peak_bytes).text,
                  cd_setup_output_path(setup, CD_OUTPUT_WEIGHTS));
     return CD_OK;
 }

@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/units.h"
 #include "launch/job_keys.h"
 #include "launch/layer_options.h"
 
@@ -100,11 +101,11 @@ static cd_status read_inputs(builder *b, const scope *s, const item *it, cd_laye
     if (!from)
         layer->input_count = 1;
     if (layer->input_count < type->least_inputs)
-        return CD_REFUSE(it->node, "%s takes at least %d input%s; list them all in from: [a, b]",
-                         it->name, type->least_inputs, type->least_inputs == 1 ? "" : "s");
+        return CD_REFUSE(it->node, "%s takes at least %s; list them all in from: [a, b]", it->name,
+                         cd_count_text(type->least_inputs, "input").text);
     if (layer->input_count > type->most_inputs)
-        return CD_REFUSE(it->node, "%s takes at most %d input%s, but from lists %d", it->name,
-                         type->most_inputs, type->most_inputs == 1 ? "" : "s", layer->input_count);
+        return CD_REFUSE(it->node, "%s takes at most %s, but from lists %d", it->name,
+                         cd_count_text(type->most_inputs, "input").text, layer->input_count);
     int *inputs = CD_NEW(b->pool, int, layer->input_count);
     layer->inputs = inputs;
     for (int i = 0; i < layer->input_count; i++) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "engine/io/axes.h"
 #include "engine/io/formats/format.h"
 #include "engine/io/pack/pack.h"
@@ -133,8 +134,8 @@ static const char *describe(cd_pool *pool, const char *path, const cd_packed *pa
                             ? cd_extent_text(pool, packed->input, packed->dims)
                             : cd_pool_printf(pool, "%d sizes", packed->size_count);
     const char *text =
-        cd_pool_printf(pool, "%s: %" PRId64 " sample%s of %s, %s", path, packed->samples,
-                       packed->samples == 1 ? "" : "s", sizes, packed->element);
+        cd_pool_printf(pool, "%s: %s of %s, %s", path,
+                       cd_count_text(packed->samples, "sample").text, sizes, packed->element);
     if (!targets->labels)
         return targets->present ? cd_pool_printf(pool, "%s; the targets are values", text) : text;
     return cd_pool_printf(pool, "%s; the targets are labels of %" PRId64 " classes%s", text,

@@ -176,7 +176,7 @@ static void put_choices(FILE *page, cd_pool *pool, const cd_request *request, co
     const int counts[] = {(ranks + 3) / 4, ranks > 1 ? ranks : 4, ranks > 1 ? 4 * ranks : 16};
     cd_series series[CD_COUNT(counts) + 1] = {0};
     for (int i = 0; i < CD_COUNT(counts); i++) {
-        series[i].name = cd_pool_printf(pool, "%d rank%s", counts[i], counts[i] == 1 ? "" : "s");
+        series[i].name = cd_pool_printf(pool, "%s", cd_count_text(counts[i], "rank").text);
         series[i].dotted = true;
         sweep_limits(pool, request, counts[i], &series[i]);
     }

@@ -136,10 +136,6 @@ cd_table cd_profile_table(cd_pool *pool, const cd_request *request, const cd_pla
     return table;
 }
 
-static const char *plural(int64_t count) {
-    return count == 1 ? "" : "s";
-}
-
 static const char *use_text(cd_pool *pool, int64_t peak_bytes, int64_t limit_bytes) {
     if (limit_bytes == CD_UNLIMITED)
         return cd_pool_printf(pool, "%s", cd_bytes_text(peak_bytes).text);
@@ -154,10 +150,11 @@ static const char *headline(cd_pool *pool, const cd_request *request, const cd_p
                                 use_text(pool, plan->peak_host_bytes, request->limits.host_bytes));
     int ranks = plan->machine.ranks;
     int64_t samples = request->work[0].samples;
-    return cd_pool_printf(pool, "%s %d rank%s takes %s%s, and about %s for %" PRId64 " sample%s.",
-                          plan->fits ? "The plan for" : "Even the smallest plan for", ranks,
-                          plural(ranks), memory, ranks > 1 ? " a rank" : "",
-                          cd_seconds_text(plan->step_seconds).text, samples, plural(samples));
+    return cd_pool_printf(pool, "%s %s takes %s%s, and about %s for %s.",
+                          plan->fits ? "The plan for" : "Even the smallest plan for",
+                          cd_count_text(ranks, "rank").text, memory, ranks > 1 ? " a rank" : "",
+                          cd_seconds_text(plan->step_seconds).text,
+                          cd_count_text(samples, "sample").text);
 }
 
 // The sentences below are NULL where the plan does no such thing.
@@ -169,9 +166,9 @@ static const char *split_sentence(cd_pool *pool, const cd_plan *plan, int layer_
         for (int i = 0; i < layer_count; i++)
             count += plan->layers[i].split.factor[cut] > 1;
         if (count > 0)
-            text = cd_pool_printf(pool, "%s %d layer%s by %s",
-                                  text ? cd_pool_printf(pool, "%s,", text) : "Ranks share", count,
-                                  plural(count), cd_cut_names[cut]);
+            text = cd_pool_printf(pool, "%s %s by %s",
+                                  text ? cd_pool_printf(pool, "%s,", text) : "Ranks share",
+                                  cd_count_text(count, "layer").text, cd_cut_names[cut]);
     }
     return text ? cd_pool_printf(pool, "%s.", text) : NULL;
 }

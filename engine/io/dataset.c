@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "base/units.h"
 #include "engine/io/file.h"
 #include "engine/io/formats/hdf5.h"
 #include "engine/io/order.h"
@@ -194,8 +195,8 @@ static const char *describe_reading(cd_dataset *set) {
     char axes[CD_AXES + 1] = "";
     for (size_t i = 0, count = strlen(layout->axes); i < count; i++)
         axes[i] = layout->axes[array->fortran && !layout->flat ? count - 1 - i : i];
-    const char *text = cd_pool_printf(pool, "%s: %" PRId64 " sample%s of %s", set->options.key,
-                                      set->facts.samples, set->facts.samples == 1 ? "" : "s",
+    const char *text = cd_pool_printf(pool, "%s: %s of %s", set->options.key,
+                                      cd_count_text(set->facts.samples, "sample").text,
                                       cd_extent_text(pool, layout->extent, set->options.dims));
     if (set->facts.size_count > 1)
         text = cd_pool_printf(pool, "%s and %d other size%s", text, set->facts.size_count - 1,

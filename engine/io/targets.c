@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/random.h"
+#include "base/units.h"
 #include "engine/io/set.h"
 
 static bool is_one_hot(const cd_target *target, const cd_layout *layout) {
@@ -58,10 +59,10 @@ static cd_status refuse_label(const cd_dataset *set, cd_place place, float store
         cure = "set data.label_base, or `ignore` in the loss";
     else if (stored == base + (double)classes && classes > 1)
         cure = "set data.label_base if classes count from 1, or give the last layer more channels";
-    cd_error_set("has the label %.9g, but the network has %" PRId64 " output%s, for the classes %g "
+    cd_error_set("has the label %.9g, but the network has %s, for the classes %g "
                  "to %g; %s",
-                 (double)stored, classes, classes == 1 ? "" : "s", base, base + (double)classes - 1,
-                 cure);
+                 (double)stored, cd_count_text(classes, "output").text, base,
+                 base + (double)classes - 1, cure);
     return cd_set_blame(set, CD_SOURCE_TARGET, place);
 }
 
