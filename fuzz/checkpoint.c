@@ -7,13 +7,6 @@
 
 #include "fuzz/harness.h"
 
-// HDF5 1.10 loses a few hundred bytes when one of its own headers fails its checksum. Handles that
-// we fail to close are counted instead.
-const char *leaks_to_ignore(void) __asm__("__lsan_default_suppressions");
-const char *leaks_to_ignore(void) {
-    return "leak:libhdf5";
-}
-
 // The record's keys serve as the tensors' names.
 static void write_checkpoint(const char *path, json_t *record) {
     enum { MOST_TENSORS = 4 };

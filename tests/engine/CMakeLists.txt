@@ -1,4 +1,6 @@
 cd_test(formats USES cd_engine cd_support)
+set_property(TEST engine.formats APPEND PROPERTY ENVIRONMENT
+             LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/damaged_hdf5.supp)
 cd_test(folder USES cd_engine cd_process)
 cd_test(settings USES cd_engine cd_support)
 

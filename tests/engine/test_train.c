@@ -33,10 +33,14 @@ static void a_run_leaves_its_log_its_weights_and_the_best(void **state) {
 
     const json_t *last = test_expect(0, CONVDIST(0, "eval", "job.yaml", "--json")).json;
     assert_number_close(test_number(last, "loss"), test_number(summary, "val_loss"), 1e-6);
+
+    // Steps that are far too long make the last weights worse than the best.
+    test_outcome ruined =
+        CONVDIST(0, "job.yaml", "train.steps=24", "train.lr=10", "--resume", "--json");
+    assert_true(test_number(test_expect(0, ruined).json, "val_loss") > 2 * best);
     test_outcome kept =
         CONVDIST(0, "eval", "job.yaml", "model.weights=out/best.safetensors", "--json");
     assert_number_close(test_number(test_expect(0, kept).json, "loss"), best, 1e-6);
-    assert_true(best < test_number(last, "loss")); // random labels are only ever overfitted
 }
 
 static void the_test_device_trains_alike(void **state) {

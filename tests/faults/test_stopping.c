@@ -48,7 +48,8 @@ static void a_launcher_that_mpi_does_not_know_is_refused(void **state) {
     (void)state;
     test_write_classifier();
     test_command command = {.arguments = TEST_WORDS("job.yaml"),
-                            .environment = TEST_WORDS("PMI_SIZE=4", "PMI_RANK=0")};
+                            .environment =
+                                TEST_WORDS("PMI_SIZE=4", "PMI_RANK=0", TEST_IGNORE_LEAKS)};
     assert_ended(2, "4 tasks", test_run(&command));
     assert_false(test_exists("out"));
 }

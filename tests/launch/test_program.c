@@ -128,9 +128,10 @@ static void a_terminal_gets_a_bar_through_mpirun(void **state) {
     if (!test_has_program("script"))
         skip();
     const char *line = "mpirun -np 2 '" CD_BINARY_DIR "/convdist' job.yaml output=watched";
-    test_outcome outcome = test_run(&(test_command){.program = "script",
-                                                    .arguments = TEST_WORDS("-qec", line, "typed"),
-                                                    .environment = TEST_WORDS("TERM=xterm")});
+    test_outcome outcome =
+        test_run(&(test_command){.program = "script",
+                                 .arguments = TEST_WORDS("-qec", line, "typed"),
+                                 .environment = TEST_WORDS("TERM=xterm", TEST_IGNORE_LEAKS)});
     assert_contains(test_expect(0, outcome).out, "====] 6/6");
 }
 

@@ -46,6 +46,8 @@ __attribute__((noreturn)) static void become(const test_command *command, const 
     prctl(PR_SET_PDEATHSIG, SIGHUP);
     for (int i = 0; i < CD_COUNT(defaults); i++)
         setenv(defaults[i][0], defaults[i][1], 0);
+    if (command->ranks > 0)
+        putenv(TEST_IGNORE_LEAKS);
     for (const char *const *entry = command->environment; entry && *entry; entry++)
         putenv((char *)*entry);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);

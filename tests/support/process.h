@@ -8,6 +8,10 @@
 
 enum { TEST_RANKS = 64 };
 
+// For a process that starts MPI, as every one under a launcher does. Open MPI leaks from modules
+// that it has unloaded, which no suppression can name.
+#define TEST_IGNORE_LEAKS "LSAN_OPTIONS=detect_leaks=0"
+
 // What it points to lasts until the test's folder is left.
 typedef struct {
     int status;      // the exit status, or 128 and the signal's number
