@@ -51,7 +51,7 @@ cd_status cd_state_gather(const cd_shape *shape, const cd_view *view, cd_element
     int64_t position[CD_AXES];
     memcpy(position, view->box.begin, sizeof position);
     int64_t volume = cd_box_volume(&view->box), run = file_run(shape, &view->box);
-    for (int64_t done = 0, count = 0; done < volume; done += count) {
+    for (int64_t done = 0, count = 0; run > 0 && done < volume; done += count) {
         float values[CHUNK];
         count = cd_min(CHUNK, run - done % run);
         CD_TRY(read(context, file_index(shape, position), count, values));

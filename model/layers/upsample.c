@@ -27,7 +27,9 @@ static int64_t common_divisor(int64_t a, int64_t b) {
 cd_resample_axis cd_resize_axis(int64_t inputs, cd_fraction scale, cd_resize_grid grid,
                                 cd_resize_method method) {
     int64_t common = common_divisor(scale.numerator, scale.denominator);
+    CD_REQUIRE(common > 0);
     int64_t up = scale.numerator / common, down = scale.denominator / common;
+    CD_REQUIRE(down > 0);
     cd_resample_axis axis = {.mode = method == CD_RESIZE_LINEAR ? CD_RESAMPLE_LINEAR
                                                                 : CD_RESAMPLE_NEAREST,
                              .inputs = inputs,
@@ -86,7 +88,8 @@ cd_status cd_resize_cubic(cd_graph *graph, cd_value x, int axis, const cd_resamp
                           double a, cd_value *y) {
     enum { MOST_PHASES = 64 };
     int64_t common = common_divisor(linear->scale, linear->divisor);
-    int64_t phases = cd_min(linear->divisor / common, linear->outputs);
+    CD_REQUIRE(common > 0);
+    int64_t phases = cd_max(cd_min(linear->divisor / common, linear->outputs), 1);
     if (phases > MOST_PHASES)
         return CD_REFUSE("cubic resizing needs weights that repeat within %d outputs, as they do "
                          "for a whole scale without align_corners",

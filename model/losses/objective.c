@@ -90,7 +90,7 @@ static const char *describe(const cd_lowering *lowering, const cd_target *target
     const int64_t *extent = target->extent;
     return cd_pool_printf(lowering->pool, "%s of %lld channels on %lld x %lld x %lld pixels",
                           target->classes ? "classes" : "values",
-                          (long long)(extent[CD_C] * cd_max(target->classes, 1)),
+                          (long long)extent[CD_C] * cd_max(target->classes, 1),
                           (long long)extent[CD_D], (long long)extent[CD_H],
                           (long long)extent[CD_W]);
 }

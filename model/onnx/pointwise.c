@@ -246,7 +246,7 @@ static cd_status leave_frame(cd_onnx_context *context, const frame *within, cd_v
 // As a parameter, if the operand is an initializer with one value, or one for each channel.
 static cd_status place_parameter(cd_onnx_context *context, const frame *within, int input,
                                  const cd_onnx_value *x, double fresh, cd_value *value) {
-    cd_onnx_value entered;
+    cd_onnx_value entered = {0};
     cd_shape shape;
     CD_TRY(enter_frame(context, within, x, &entered));
     CD_TRY(cd_onnx_shape(context, &entered.dims, within->lead, &shape));

@@ -115,7 +115,7 @@ static cd_value plus(const cd_onnx_context *context, cd_value x, cd_value bias) 
 static cd_status lower_layer_norm(cd_onnx_context *context) {
     cd_graph *graph = context->graph;
     int rank = cd_onnx_input(context, 0)->dims.rank, axis = 0;
-    reduction of;
+    reduction of = {0};
     cd_onnx_value y;
     CD_TRY(cd_onnx_axis(cd_onnx_integer(context, "axis", -1), rank, &axis));
     CD_TRY(prepare(context, axes_from(axis, rank), &of));

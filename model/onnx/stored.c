@@ -206,6 +206,7 @@ static double decode(int type, const uint8_t *bytes) {
     union {
         float f32;
         double f64;
+        int8_t i8;
         uint16_t u16;
         int16_t i16;
         int32_t i32;
@@ -222,7 +223,7 @@ static double decode(int type, const uint8_t *bytes) {
     case BFLOAT16:
         return cd_bf16_widen(number.u16);
     case INT8:
-        return (int8_t)bytes[0];
+        return number.i8;
     case INT16:
         return number.i16;
     case INT32:

@@ -115,7 +115,7 @@ static cd_value add_scaled(const cd_onnx_context *context, cd_value product, cd_
 }
 
 static cd_status lower_gemm(cd_onnx_context *context) {
-    cd_onnx_value x, matrix, y;
+    cd_onnx_value x, matrix, y = {0};
     CD_TRY(read_matrix(context, 0, cd_onnx_integer(context, "transA", 0) != 0, &x));
     CD_TRY(read_matrix(context, 1, cd_onnx_integer(context, "transB", 0) == 0, &matrix));
     const cd_onnx_value *bias = cd_onnx_input(context, 2);

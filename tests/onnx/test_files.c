@@ -9,7 +9,7 @@
 #include "tests/onnx/models.h"
 
 #define PLAIN TEST_FIXTURES "/classifier_script.onnx"
-#define EXTERNAL "upscaler_dynamo.onnx"
+#define EXTERNAL TEST_FIXTURES "/upscaler_dynamo.onnx"
 
 static cd_status lower(cd_pool *pool, const cd_onnx *model, const int64_t input[CD_AXES]) {
     cd_network network = {0};
@@ -174,14 +174,15 @@ static void the_program_says_so_once_with_status_2(void **state) {
 
     off_t bytes = (off_t)copy_file(TEST_FIXTURES "/exported.safetensors", "cut.safetensors");
     assert_int_equal(truncate("cut.safetensors", bytes - 1), 0);
+    copy_file(PLAIN, "a.onnx");
     outcome = test_expect(
-        2, CONVDIST(3, "predict", PLAIN, "in.h5", "out.h5", "model.weights=cut.safetensors"));
+        2, CONVDIST(3, "predict", "a.onnx", "in.h5", "out.h5", "model.weights=cut.safetensors"));
     assert_int_equal(test_occurrences(outcome.err, "convdist: cut.safetensors"), 1);
     assert_false(test_exists("out.h5"));
 }
 
 static void write_pointing_at(const char *path, const char *location) {
-    Onnx__ModelProto *model = test_model_read(TEST_FIXTURES "/" EXTERNAL);
+    Onnx__ModelProto *model = test_model_read(EXTERNAL);
     for (size_t i = 0; i < model->graph->n_initializer; i++) {
         const Onnx__TensorProto *tensor = model->graph->initializer[i];
         for (size_t k = 0; k < tensor->n_external_data; k++)
@@ -198,7 +199,7 @@ static void external_data_comes_from_the_models_folder_alone(void **state) {
                                          "outside", "model2/data"};
     off_t bytes = 0;
     for (int i = 0; i < CD_COUNT(copies); i++)
-        bytes = (off_t)copy_file(TEST_FIXTURES "/" EXTERNAL ".data", copies[i]);
+        bytes = (off_t)copy_file(EXTERNAL ".data", copies[i]);
     assert_int_equal(truncate("model/short", bytes - 1), 0);
     assert_int_equal(symlink("../outside", "model/link") | symlink("../model2", "model/door") |
                          symlink("beside", "model/alias") | mkfifo("model/pipe", 0600),
