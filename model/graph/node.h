@@ -76,7 +76,5 @@ cd_value cd_node_convolve(cd_graph *graph, cd_pass pass, const cd_window *window
 cd_value cd_node_gather(cd_graph *graph, const cd_kernel *kernel, const cd_value *inputs, int count,
                         const cd_shape *shape);
 
-bool cd_shape_equal(const cd_shape *a, const cd_shape *b);
-
 // How many nodes use each node, counting only those that `roots` depend on; a root counts as a use.
 int *cd_node_count_users(cd_pool *pool, const cd_graph *graph, const cd_value *roots, int count);
