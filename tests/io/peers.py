@@ -25,8 +25,8 @@ random = np.random.default_rng(0)
 
 def predict(model, source, result, *overrides, ranks=1):
     launcher = ["mpirun", "--oversubscribe", "-np", str(ranks)] if ranks > 1 else []
-    command = [*launcher, CONVDIST, "predict", model, source, result, "--force", "--json", *overrides]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [*launcher, CONVDIST, "predict", model, source, result, "--force", *overrides]
+    done = subprocess.run([*command, "--json"], capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(done.stderr.strip().splitlines()[-1])
     return json.loads(done.stdout)
