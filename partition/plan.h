@@ -90,7 +90,7 @@ cd_recipe cd_recipe_create(cd_pool *pool, const cd_request *request);
 cd_status cd_plan_search(const cd_request *request, cd_recipe *recipe);
 
 // Quick, and the same on every rank.
-cd_plan *cd_plan_build(cd_pool *pool, const cd_request *request, const cd_recipe *recipe);
+cd_plan *cd_plan_build(cd_pool *pool, const cd_request *given, const cd_recipe *recipe);
 
 // CD_NO_FIT, with a message that names the layer, and the limit or rank count that would do.
 cd_status cd_plan_refuse(const cd_request *request, const cd_plan *plan);

@@ -66,24 +66,22 @@ static cd_status check_pin(const cd_request *request, const cd_split *pin, const
 // Gives each prime factor to the open axis whose shares are longest. Rows are the least strided.
 static void spread_over_space(cd_split *split, const cd_split *pin, const int64_t *image,
                               int ranks) {
-    for (int prime = ranks; ranks > 1; prime--) {
-        bool is_prime = ranks % prime == 0;
-        for (int divisor = 2; is_prime && divisor * divisor <= prime; divisor++)
-            is_prime = prime % divisor != 0;
-        for (; is_prime && ranks % prime == 0; ranks /= prime) {
-            int best = CD_NONE;
-            double longest = 1;
-            for (int axis = CD_D; axis < CD_C; axis++) {
-                double length =
-                    (double)image[axis] / split->factor[axis] / (axis == CD_W ? 1.5 : 1);
-                if (!pin->factor[axis] && length > longest) {
-                    best = axis;
-                    longest = length;
-                }
+    int count = 0, primes[32];
+    for (int prime = 2; ranks > 1; prime++)
+        for (; ranks % prime == 0; ranks /= prime)
+            primes[count++] = prime;
+    while (count-- > 0) {
+        int best = CD_NONE;
+        double longest = 1;
+        for (int axis = CD_D; axis < CD_C; axis++) {
+            double length = (double)image[axis] / split->factor[axis] / (axis == CD_W ? 1.5 : 1);
+            if (!pin->factor[axis] && length > longest) {
+                best = axis;
+                longest = length;
             }
-            if (best != CD_NONE)
-                split->factor[best] *= prime;
         }
+        if (best != CD_NONE)
+            split->factor[best] *= primes[count];
     }
 }
 
@@ -188,7 +186,7 @@ static int best_choice(const cd_anchor *anchor) {
 }
 
 // The path through the anchors' choices with the least time plus weighted memory.
-static cd_split *find_path(cd_pool *pool, const cd_splitter *splitter, double seconds_per_byte) {
+static cd_split *find_path(cd_pool *pool, const cd_splitter *splitter, double byte_seconds) {
     for (int a = 0; a < splitter->anchor_count; a++) {
         const cd_anchor *anchor = &splitter->anchors[a];
         for (cd_choice *choice = anchor->choices; choice < anchor->choices + anchor->choice_count;
@@ -203,7 +201,7 @@ static cd_split *find_path(cd_pool *pool, const cd_splitter *splitter, double se
                 choice->previous = score < choice->score ? k : choice->previous;
                 choice->score = fmin(score, choice->score);
             }
-            choice->score += choice->seconds + seconds_per_byte * choice->bytes;
+            choice->score += choice->seconds + byte_seconds * choice->bytes;
         }
     }
     cd_split *splits = CD_NEW(pool, cd_split, splitter->layer_count);
@@ -260,6 +258,7 @@ cd_status cd_splittings_find(cd_pool *pool, const cd_request *request, cd_splitt
     cd_pool scratch = {0};
     cd_splitter splitter = start_splitter(&scratch, request);
     find_anchors(&splitter);
+    CD_REQUIRE(splitter.anchor_count > 0 && splitter.anchors);
     int64_t most_choices = 0;
     for (int a = 0; a < splitter.anchor_count; a++)
         most_choices = cd_max(most_choices, splitter.anchors[a].choice_count);

@@ -157,12 +157,12 @@ static cd_status visit_spanning_sums(cd_session *session, int index,
     return CD_OK;
 }
 
-cd_status cd_segment_start_sums(cd_session *session, int segment) {
-    return visit_spanning_sums(session, segment, start_sum);
+cd_status cd_segment_start_sums(cd_session *session, int index) {
+    return visit_spanning_sums(session, index, start_sum);
 }
 
-cd_status cd_segment_complete_sums(cd_session *session, int segment) {
-    return visit_spanning_sums(session, segment, complete_sum);
+cd_status cd_segment_complete_sums(cd_session *session, int index) {
+    return visit_spanning_sums(session, index, complete_sum);
 }
 
 // ---- Rounds.

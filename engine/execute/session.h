@@ -35,7 +35,7 @@ typedef struct {
 
 // Binds the kernels, and takes the arenas and a scratch file that has no name. States are
 // undefined until they are loaded. Everything in `options` outlives the session.
-cd_status cd_session_open(const cd_session_options *options, cd_session **session);
+cd_status cd_session_open(const cd_session_options *options, cd_session **opened);
 void cd_session_close(cd_session *session);
 
 // A rank whose feed or scratch file fails keeps in step with the others, and all return its

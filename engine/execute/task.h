@@ -4,7 +4,7 @@
 #include "engine/execute/holding.h"
 
 // The buffer of a slot, or all of this rank's home for it where the slot is a view of that.
-cd_view cd_slot_view(const cd_session *session, const cd_segment *segment, int slot);
+cd_view cd_slot_view(const cd_session *session, const cd_segment *segment, int index);
 
 // Both do nothing where this rank has no part in the round.
 cd_status cd_task_bind(cd_session *session, const cd_segment *segment, int primitive);

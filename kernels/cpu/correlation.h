@@ -34,10 +34,10 @@ typedef struct {
 } cd_correlation_memory;
 
 // Taps that tile the input, as a dense layer's do, become channels.
-cd_conv_shape cd_correlation_simplify(const cd_conv_shape *shape);
+cd_conv_shape cd_correlation_simplify(const cd_conv_shape *given);
 
 // Under a window of one tap, all samples and pixels become one row, which can be cut anywhere.
-cd_conv_shape cd_correlation_flatten(const cd_conv_shape *shape);
+cd_conv_shape cd_correlation_flatten(const cd_conv_shape *given);
 
 cd_correlation cd_correlation_forward(const cd_conv_shape *shape);
 int64_t cd_correlation_phases(const cd_conv_shape *shape);

@@ -75,4 +75,4 @@ typedef struct {
     bool by_library;
 } cd_conv_cost;
 
-cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *shape);
+cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *given);

@@ -91,7 +91,7 @@ static void emit_outputs(compiler *state, int instruction) {
         plan->value[index] = (cd_map_value){.pace = CD_PACE_BLOCK};
         hold(state, instruction);
         if (plan->reduces) {
-            emit(state, CD_STRIP_SUM + map->reduction[k] - CD_REDUCE_SUM, index, 0);
+            emit(state, CD_STRIP_SUM + (int)map->reduction[k] - CD_REDUCE_SUM, index, 0);
         } else if (lies_flat(plan, operand, true) &&
                    !overwrites_input(state, operand, instruction)) {
             use_in_place(state, index, operand, true);
