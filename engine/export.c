@@ -65,15 +65,17 @@ static bool is_own_export(const char *path) {
     return memmem(start, count, "\042\010convdist", 10) != NULL;
 }
 
-static cd_status check_place(const cd_setup *setup, const char *path) {
+// `data_path` is NULL, or the file that the weights go to.
+static cd_status check_place(const cd_setup *setup, const char *path, const char *data_path) {
     const cd_job *job = setup->job;
     if (same_file(job->onnx, path) || same_file(job->path, path) ||
         same_file(setup->weights.file.path, path))
         return CD_FAIL(CD_BAD_INPUT, "%s is one of the files that are read: export to another",
                        path);
-    if (!setup->command->force && access(path, F_OK) == 0 && !is_own_export(path))
+    const char *taken = data_path && access(path, F_OK) != 0 ? data_path : path;
+    if (!setup->command->force && access(taken, F_OK) == 0 && !is_own_export(path))
         return CD_FAIL(CD_BAD_INPUT, "%s exists, and is not an earlier export; --force replaces it",
-                       path);
+                       taken);
     return CD_OK;
 }
 
@@ -88,12 +90,12 @@ static cd_status read_state(void *weights, const cd_state *state, int64_t first,
 
 static cd_status write_model(cd_setup *setup, const char *path, bool apart,
                              cd_onnx_export_options *options) {
-    CD_TRY(check_place(setup, path));
+    const char *data_path = apart ? cd_pool_printf(&setup->pool, "%s.data", path) : NULL;
+    CD_TRY(check_place(setup, path, data_path));
     CD_TRY(cd_folder_make(cd_path_folder(&setup->pool, path)));
     cd_replacement model = {0}, data = {0};
     cd_status status = cd_replacement_begin(&setup->pool, path, &model);
     if (status == CD_OK && apart) {
-        const char *data_path = cd_pool_printf(&setup->pool, "%s.data", path);
         status = cd_replacement_begin(&setup->pool, data_path, &data);
         options->data_name = cd_path_name(data_path);
     }
