@@ -29,12 +29,23 @@ def dice(scores, labels, first=0):
     return 1 - each[first:].mean()
 
 
+def overlaps(masks):
+    return [2 * int((a & b).sum()) / int(a.sum() + b.sum()) for a, b in masks]
+
+
 def class_metrics(scores, labels):
     chosen, truth = scores.argmax(1)[labels != IGNORED], labels[labels != IGNORED]
     figures = {"accuracy": (chosen == truth).double().mean().item()}
     if scores.dim() > 2:
-        masks = [(chosen == k, truth == k) for k in range(scores.shape[1])]
-        figures["dice"] = [2 * int((a & b).sum()) / int(a.sum() + b.sum()) for a, b in masks]
+        figures["dice"] = overlaps((chosen == k, truth == k) for k in range(scores.shape[1]))
+    return figures
+
+
+def binary_metrics(logits, targets):
+    chosen, truth = logits > 0, targets > 0.5
+    figures = {"accuracy": (chosen == truth).double().mean().item()}
+    if logits.dim() > 2:
+        figures["dice"] = overlaps(zip(chosen.unbind(1), truth.unbind(1), strict=True))
     return figures
 
 
@@ -58,6 +69,7 @@ TWO_HEADS = [*PIXELS, ("conv: {channels: 6, kernel: 1}", nn.Conv2d(6, 6, 1))]
 CROSS_ENTROPY = ("cross_entropy", F.cross_entropy)
 BCE = ("bce", F.binary_cross_entropy_with_logits)
 LABELLED = {"targets": classes, "metrics": class_metrics}
+BINARY = {"targets": probabilities, "metrics": binary_metrics}
 PARTLY_LABELLED = {"targets": partial(classes, ignored=True), "metrics": class_metrics}
 
 # fmt: off
@@ -75,9 +87,9 @@ LOSSES = [
               ("cross_entropy: {ignore: 255, weight: 0.5}",
                times(0.5, partial(F.cross_entropy, ignore_index=IGNORED)))], PARTLY_LABELLED),
     (TWO_HEADS, [CROSS_ENTROPY, ("cross_entropy: {from: conv1}", F.cross_entropy)], LABELLED),
-    (ROWS, [BCE], {"targets": probabilities}),
-    (STEEP, [BCE], {"targets": probabilities}),
-    (PIXELS, [("bce: {weight: 2}", times(2, BCE[1]))], {"targets": probabilities}),
+    (ROWS, [BCE], BINARY),
+    (STEEP, [BCE], BINARY),
+    (PIXELS, [("bce: {weight: 2}", times(2, BCE[1]))], BINARY),
     (ROWS, [("l1", F.l1_loss)], {}),
     (PIXELS, [("l1: {weight: 2}", times(2, F.l1_loss)),
               ("mse: {weight: 0.5}", times(0.5, F.mse_loss))], {}),

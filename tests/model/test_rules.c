@@ -56,24 +56,11 @@ static void first_weights_have_their_distributions(void **state) {
                     test_weights_tensor("other/weights.safetensors", "conv1.weight"), 0) > 0.5);
 }
 
+enum { CHANNELS = 2000 };
+
 // Each channel starts at 1, and only those that were kept have a gradient.
-static void dropout_has_one_mask_forward_and_backward(void **state) {
-    (void)state;
-    enum { CHANNELS = 2000 };
-    test_array start[] = {TEST_ARRAY("conv1.weight", CHANNELS, 1, 1, 1),
-                          TEST_ARRAY("conv1.bias", CHANNELS)};
-    for (int i = 0; i < CHANNELS; i++)
-        start[1].values[i] = 1;
-    test_weights_write("start.safetensors", start, CD_COUNT(start), NULL);
-    write_set(TEST_ARRAY("x", 1, 1, 1, 1), TEST_ARRAY("y", 1, CHANNELS, 1, 1));
-    write_job("conv: {channels: 2000, kernel: 1}, dropout: {p: 0.2}",
-              "train: {steps: 1, optimizer: sgd, lr: 100}\noutput: run");
-    test_batch batch = {0};
-    int eval = TEST_ADD(&batch, "eval", "job.yaml", "set.h5", "model.weights=start.safetensors");
-    int train = TEST_ADD(&batch, "job.yaml", "model.weights=start.safetensors");
-    test_batch_run(&batch, 0);
-    assert_number_close(test_number(test_batch_summary(&batch, eval), "loss"), 1, 1e-6);
-    test_array bias = test_weights_tensor("run/weights.safetensors", "conv1.bias");
+static void assert_one_mask(const json_t *summary, const char *weights) {
+    test_array bias = test_weights_tensor(weights, "conv1.bias");
     double kept = 0, square = 1 / (0.8 * 0.8);
     for (int i = 0; i < CHANNELS; i++)
         if (bias.values[i] != 1) {
@@ -81,8 +68,29 @@ static void dropout_has_one_mask_forward_and_backward(void **state) {
             assert_number_close(bias.values[i], 1 - 100 * 2 * square / CHANNELS, 1e-6);
         }
     assert_number_close(kept, 0.8, 0.03);
-    assert_number_close(test_number(test_batch_summary(&batch, train), "loss"), kept * square,
-                        1e-6);
+    assert_number_close(test_number(summary, "loss"), kept * square, 1e-6);
+}
+
+static void dropout_has_one_mask_forward_and_backward(void **state) {
+    (void)state;
+    test_array start[] = {TEST_ARRAY("conv1.weight", CHANNELS, 1, 1, 1),
+                          TEST_ARRAY("conv1.bias", CHANNELS)};
+    for (int i = 0; i < CHANNELS; i++)
+        start[1].values[i] = 1;
+    test_weights_write("start.safetensors", start, CD_COUNT(start), NULL);
+    write_set(TEST_ARRAY("x", 1, 1, 1, 1), TEST_ARRAY("y", 1, CHANNELS, 1, 1));
+    write_job("conv: {channels: 2000, kernel: 1}, dropout: {p: 0.2}",
+              "train: {steps: 1, optimizer: sgd, lr: 100}");
+    const char *weights = "model.weights=start.safetensors";
+    test_batch batch = {0};
+    TEST_ADD(&batch, "export", "job.yaml", "start.onnx", weights);
+    int eval = TEST_ADD(&batch, "eval", "job.yaml", "set.h5", weights);
+    int own = TEST_ADD(&batch, "job.yaml", weights, "output=own");
+    int imported = TEST_ADD(&batch, "job.yaml", "model={onnx: start.onnx}", "output=imported");
+    test_batch_run(&batch, 0);
+    assert_number_close(test_number(test_batch_summary(&batch, eval), "loss"), 1, 1e-6);
+    assert_one_mask(test_batch_summary(&batch, own), "own/weights.safetensors");
+    assert_one_mask(test_batch_summary(&batch, imported), "imported/weights.safetensors");
 }
 
 static void shapes_that_do_not_fit_are_refused_by_layer(void **state) {
