@@ -28,7 +28,8 @@ CD_INLINE float cd_random_uniform(uint64_t key, uint64_t counter) {
 
 // Mixes bytes into a key: a fingerprint, not proof against someone who picks the bytes.
 CD_INLINE uint64_t cd_hash_bytes(uint64_t key, const void *data, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
+    // The analyzer takes the bytes of a wider number for unset.
+    for (size_t i = 0; i < bytes; i++) // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage)
         key = cd_random_mix(key, ((const unsigned char *)data)[i]);
     return key;
 }

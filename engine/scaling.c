@@ -34,11 +34,11 @@ json_t *cd_scaling_to_json(const cd_data *data) {
 }
 
 static bool from_json(cd_pool *pool, const json_t *value, bool divides, cd_scaling *scaling) {
-    *scaling = (cd_scaling){.count = (int)json_array_size(value)};
     if (json_is_string(value)) {
-        scaling->kind = CD_SCALING_SAMPLE;
+        *scaling = (cd_scaling){.kind = CD_SCALING_SAMPLE};
         return strcmp(json_string_value(value), "sample") == 0;
     }
+    *scaling = (cd_scaling){.count = (int)json_array_size(value)};
     double *values = CD_NEW(pool, double, scaling->count);
     scaling->values = values;
     for (int i = 0; i < scaling->count; i++) {

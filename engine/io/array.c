@@ -14,7 +14,7 @@ const cd_element_type cd_element_types[CD_ELEMENTS] = {
     [CD_FLOAT64] = {"float64", 'f', 8},
 };
 
-cd_element cd_element_find(char kind, int64_t bytes) {
+cd_element cd_element_find(int kind, int64_t bytes) {
     cd_element element = CD_UINT8;
     while (element < CD_ELEMENTS &&
            (cd_element_types[element].kind != kind || cd_element_types[element].bytes != bytes))

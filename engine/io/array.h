@@ -29,7 +29,7 @@ typedef struct {
 
 extern const cd_element_type cd_element_types[CD_ELEMENTS];
 
-cd_element cd_element_find(char kind, int64_t bytes); // CD_ELEMENTS if there is none
+cd_element cd_element_find(int kind, int64_t bytes); // CD_ELEMENTS if there is none
 
 // The smallest type for the integers from `least` to `most`.
 cd_element cd_element_holding(double least, double most);

@@ -293,7 +293,8 @@ static cd_status infer(const cd_axes_query *query, cd_layout *layout) {
         if (doubt < least) {
             *layout = reading;
             least = doubt;
-            ties = rivals[0] = 0;
+            ties = 0;
+            rivals[0] = '\0';
         }
         snprintf(strchr(rivals, '\0'), 16, "%s%s", ties++ ? " or " : "",
                  array->fortran ? shown.letters : axes.letters);

@@ -7,10 +7,10 @@
 #define CD_AXIS_LETTERS "ndhwc"
 
 typedef struct {
-    char axes[CD_AXES + 1];  // in the stored order; '_' is an axis of length 1 that means nothing
+    int64_t colours;         // stored channels, where a picture is turned into extent[CD_C]; or 0
     int64_t extent[CD_AXES]; // [n, d, h, w, c]
     int stored[CD_AXES];     // the stored axis of each of those, or -1
-    int64_t colours;         // stored channels, where a picture is turned into extent[CD_C]; or 0
+    char axes[CD_AXES + 1];  // in the stored order; '_' is an axis of length 1 that means nothing
     // Where a sample is one flat row, `axes` is the order that it has once it is unfolded.
     bool flat;
     int row_axis;

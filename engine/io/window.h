@@ -13,10 +13,9 @@ typedef struct {
     int64_t input[CD_AXES], output[CD_AXES]; // of the network, for one window
     double overlap;                          // the share of a window that the next one covers
     int64_t batch;                           // the most windows in one run
-    bool argmax;                             // hand on class numbers instead of the scores
-    int64_t
-        groups; // with `argmax`: softmaxes for each pixel; 0 for 1. One logit is class 1 above 0
-    bool keep;  // for cd_window_read; otherwise only one layer of windows is held
+    int64_t groups;                          // with `argmax`: softmaxes for each pixel; 0 for 1
+    bool argmax;                             // hand on class numbers; one logit is class 1 above 0
+    bool keep;                  // for cd_window_read; otherwise only one layer of windows is held
     int64_t memory_bytes;       // sums up to this size stay in memory
     const char *scratch_folder; // for larger ones, or NULL
 } cd_window_options;

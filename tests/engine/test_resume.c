@@ -98,7 +98,8 @@ static void nothing_is_lost_by_starting_again(void **state) {
     test_write_text("out/notes.txt", "mine");
     assert_ended(3, "convdist: ", CONVDIST(0, "job.yaml", "--restart", "memory.host=1MiB"));
     assert_false(test_exists("out/old-1"));
-    test_expect(0, CONVDIST(0, "job.yaml", "--restart", "train.steps=2", "model.weights=" WEIGHTS));
+    const char *from_old = "model.weights=" WEIGHTS;
+    test_expect(0, CONVDIST(0, "job.yaml", "--restart", "train.steps=2", from_old));
     assert_files_equal("out/old-1/weights.safetensors", STRAIGHT);
     assert_int_equal(json_array_size(test_read_json_lines("out/metrics.jsonl")), 2);
     assert_true(test_exists("out/notes.txt"));

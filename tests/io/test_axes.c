@@ -4,8 +4,7 @@
 #include "tests/io/sets.h"
 
 typedef struct {
-    int dims;
-    int64_t channels;
+    int dims, channels;
     int64_t input[CD_AXES + 1], target[CD_AXES + 1]; // each ends with 0
     const char *axes;                                // or, with a space in it, part of the message
     const char *labels, *given;

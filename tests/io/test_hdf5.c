@@ -227,7 +227,7 @@ static void lzf_is_built_in_and_other_filters_are_named(void **state) {
     (void)state;
     test_array image = test_pattern("x", "hw", EXTENT(1, 1, 40, 30, 1));
     char stored[8192];
-    size_t bytes = lzf_compress(image.values, 40 * 30 * sizeof(float), stored, sizeof stored);
+    size_t bytes = lzf_compress(image.values, sizeof(float[40][30]), stored, sizeof stored);
     write_raw_chunk("lzf.h5", 32000, stored, bytes);
     assert_file_holds_pattern("lzf.h5", NULL);
     write_raw_chunk("other.h5", 40123, stored, bytes);

@@ -113,8 +113,10 @@ static void a_wrong_label_names_its_file_and_sample(void **state) {
 static void scaling_is_given_measured_or_by_sample(void **state) {
     (void)state;
     test_array images = TEST_ARRAY("x", 2, 2, 6, 6);
-    for (int i = 0; i < images.count; i++) // two levels in each channel of each sample
-        images.values[i] = 1e6F + (float)(i / 72 * 8 + i / 36 % 2 * 100 + i % 2 * 6);
+    for (int i = 0; i < images.count; i++) { // two levels in each channel of each sample
+        int level = i / 72 * 8 + i / 36 % 2 * 100 + i % 2 * 6;
+        images.values[i] = 1e6F + (float)level;
+    }
     test_hdf5_write("a.h5", images, H5T_NATIVE_FLOAT);
     const cd_scaling scalings[][2] = {
         {{.count = 2, .values = (double[]){1e6, 1e6 + 104}}, {.count = 1, .values = (double[]){2}}},

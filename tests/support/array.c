@@ -133,7 +133,7 @@ static test_array find(const test_array *tensors, int count, const char *path, c
         if (strcmp(tensors[i].name, name) == 0)
             return tensors[i];
     fail_msg("%s has no F32 tensor %s", path, name);
-    return (test_array){0};
+    __builtin_unreachable();
 }
 
 test_array test_weights_tensor(const char *path, const char *name) {

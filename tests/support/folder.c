@@ -46,7 +46,7 @@ void test_write_bytes(const char *path, const void *data, size_t bytes) {
     FILE *file = fopen(path, "wb");
     if (!file)
         fail_msg("cannot write %s: %s", path, strerror(errno));
-    else if ((fwrite(data, 1, bytes, file) != bytes) | (fclose(file) != 0))
+    else if (fwrite(data, 1, bytes, file) != bytes || fclose(file) != 0)
         fail_msg("cannot finish %s: %s", path, strerror(errno));
 }
 

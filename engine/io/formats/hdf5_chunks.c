@@ -123,15 +123,16 @@ bool cd_hdf5_chunk_read(cd_hdf5_chunks *chunks, hid_t dataset, const cd_array *a
     return true;
 }
 
+enum { STORED_BYTES = 32 * 1024 };
+
 static cd_status inflate_all(const cd_reader *reader, int file, int64_t offset, int64_t end,
-                             z_stream *stream, cd_sink *sink) {
-    unsigned char stored[32 * CD_KIB];
+                             unsigned char stored[STORED_BYTES], z_stream *stream, cd_sink *sink) {
     int64_t left = cd_array_block_bytes(&reader->array);
     int result = Z_OK;
     while (result == Z_OK) {
         if (stream->avail_in == 0 && offset < end) {
             stream->next_in = stored;
-            stream->avail_in = (uInt)cd_min(end - offset, sizeof stored);
+            stream->avail_in = (uInt)cd_min(end - offset, STORED_BYTES);
             CD_TRY(cd_file_read(file, stored, stream->avail_in, offset, reader->address.path));
             offset += stream->avail_in;
         }
@@ -142,7 +143,6 @@ static cd_status inflate_all(const cd_reader *reader, int file, int64_t offset, 
         }
         result = inflate(stream, Z_NO_FLUSH);
     }
-    stream->next_in = NULL;
     if (result != Z_STREAM_END || left + stream->avail_out > 0)
         return CD_FAIL(CD_BAD_INPUT, "%s is damaged: a chunk is not valid gzip",
                        reader->address.path);
@@ -154,9 +154,10 @@ cd_status cd_hdf5_chunk_stream(const cd_reader *reader, int64_t offset, int64_t 
     int file = open(reader->address.path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return CD_FAIL(CD_FAILED, "cannot read %s: %s", reader->address.path, strerror(errno));
+    unsigned char stored[STORED_BYTES];
     z_stream stream = {0};
     CD_REQUIRE(inflateInit(&stream) == Z_OK);
-    cd_status status = inflate_all(reader, file, offset, offset + bytes, &stream, sink);
+    cd_status status = inflate_all(reader, file, offset, offset + bytes, stored, &stream, sink);
     inflateEnd(&stream);
     cd_file_close(&file);
     return status;

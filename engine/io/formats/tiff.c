@@ -98,6 +98,7 @@ static cd_status list_pages(stack *self, const char *path, int64_t *decoder_byte
 static cd_status turn_to(stack *self, int page, const char *path) {
     if (self->page == page)
         return CD_OK;
+    CD_REQUIRE(self->pages && page < self->page_count);
     self->page = -1;
     if (!LIBTIFF(TIFFSetSubDirectory)(self->file, self->pages[page]))
         return CD_FAIL(CD_BAD_INPUT, "%s: %s", path, last_error);
@@ -165,9 +166,9 @@ static int64_t block_row_bytes(const page_form *form) {
 
 static cd_status describe(stack *self, const char *path, cd_array *array) {
     const page_form *form = &self->form;
-    char kind = form->format == SAMPLEFORMAT_IEEEFP ? 'f'
-                : form->format == SAMPLEFORMAT_INT  ? 'i'
-                                                    : 'u';
+    int kind = form->format == SAMPLEFORMAT_IEEEFP ? 'f'
+               : form->format == SAMPLEFORMAT_INT  ? 'i'
+                                                   : 'u';
     cd_element element = cd_element_find(kind, form->bits == 1 ? 1 : form->bits / 8);
     if (element == CD_ELEMENTS || (form->bits > 1 && form->bits % 8) ||
         form->format > SAMPLEFORMAT_VOID || form->photometric > PHOTOMETRIC_MASK ||

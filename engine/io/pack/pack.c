@@ -97,7 +97,7 @@ static cd_status measure_file(const packer *self, int file, int64_t extents[CD_S
                            gathered->inputs[0][file], gathered->inputs[i][file]);
         input[CD_C] += other[CD_C];
     }
-    bool image = cd_extent_is_image(target);
+    bool image = gathered->targets && cd_extent_is_image(target);
     for (int axis = CD_C - self->packed->dims; axis < CD_C; axis++) {
         if (image && target[axis] * first[CD_W] !=
                          cd_set_extent(self->sets[0], CD_SOURCE_TARGET, file)[CD_W] * first[axis])

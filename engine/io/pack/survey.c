@@ -23,7 +23,7 @@ static cd_status add_piece(void *context, const cd_view *piece) {
         self->highest = value > self->highest && value != UINT8_MAX ? value : self->highest;
         self->ones += value == 1;
     }
-    self->pixels += count / cd_box_extent(&piece->box, CD_C);
+    self->pixels += count / cd_max(cd_box_extent(&piece->box, CD_C), 1);
     return CD_OK;
 }
 
