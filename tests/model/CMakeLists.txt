@@ -11,3 +11,5 @@ add_dependencies(cd_test_cases commands)
 cd_test(layers USES cd_test_cases cd_launch)
 cd_test(training USES cd_test_cases)
 cd_test(rules USES cd_test_cases)
+# The other tests take the same code through the sanitizers, on fewer ranks.
+set_tests_properties(model.training PROPERTIES LABELS unsanitized)
