@@ -143,7 +143,7 @@ class Contest:
         return self.convdist(*plan, ranks=ranks)["step_seconds"]
 
     def time_convdist(self, *arguments: str, ranks: int = 1) -> Timing:
-        """A training step's median time; else what a batch adds to the time that the command reports."""
+        """A training step's median time; else what a batch adds to the command's time."""
         guess = self.flops / (
             2e13 if self.options.device == "cuda" else 3e11 * self.options.threads
         )

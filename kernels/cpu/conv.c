@@ -3,15 +3,17 @@
 
 #include "kernels/cpu/direct.h"
 #include "kernels/cpu/library.h"
+#include "kernels/cpu/taps.h"
 #include "kernels/cpu/winograd.h"
 #include "kernels/reference/reference.h"
 
 typedef struct {
     cd_correlation sum;
     bool reversed; // `in` is y
-    bool by_winograd;
+    enum { DIRECT, WINOGRAD, TAPS } kind;
     cd_direct direct;
     cd_winograd winograd;
+    cd_taps taps;
     cd_conv_cost cost;
 } method;
 
@@ -27,14 +29,20 @@ static method choose_method(const cd_cpu *cpu, const cd_conv_shape *given, int64
     chosen.cost = chosen.direct.cost;
     if (cd_winograd_plan(cpu, &chosen.sum, workspace_bytes, &chosen.winograd) &&
         chosen.winograd.cost.cycles < chosen.cost.cycles) {
-        chosen.by_winograd = true;
+        chosen.kind = WINOGRAD;
         chosen.cost = chosen.winograd.cost;
         return chosen;
     }
+    if (shape->stride[0] * shape->stride[1] * shape->stride[2] != 1)
+        return chosen;
+    if (cd_taps_plan(cpu, &chosen.sum, workspace_bytes, &chosen.taps) &&
+        chosen.taps.cost.cycles < chosen.cost.cycles) {
+        chosen.kind = TAPS;
+        chosen.cost = chosen.taps.cost;
+    }
     // At stride 1 the window can slide over y instead. Vectors then hold x's channels, as the
     // weights do, and are full even where there is one filter.
-    if (shape->pass == CD_PASS_WEIGHTS &&
-        shape->stride[0] * shape->stride[1] * shape->stride[2] == 1) {
+    if (shape->pass == CD_PASS_WEIGHTS) {
         cd_correlation reversed = cd_correlation_backward(shape, 0);
         reversed.gradient = true;
         cd_direct plan = cd_direct_plan(cpu, &reversed, workspace_bytes);
@@ -147,7 +155,9 @@ cd_status cd_cpu_conv(cd_cpu *cpu, const cd_call *call) {
         cd_correlation_memory memory = memory_of(call, chosen.reversed);
         if (cd_places_volume(chosen.sum.size) == 0)
             zero_phase(cpu, &chosen.sum, &memory.result);
-        else if (chosen.by_winograd)
+        else if (chosen.kind == TAPS)
+            cd_taps_run(cpu, &chosen.sum, &chosen.taps, &memory);
+        else if (chosen.kind == WINOGRAD)
             cd_winograd_run(cpu, &chosen.sum, &chosen.winograd, &memory);
         else
             cd_direct_run(cpu, &chosen.sum, &chosen.direct, &memory);

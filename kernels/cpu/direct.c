@@ -76,7 +76,7 @@ typedef struct {
 
 static patch find_patch(const job *work, const step *at) {
     const cd_correlation *sum = work->sum;
-    bool depthwise = work->plan->mode == CD_DIRECT_DEPTHWISE;
+    bool depthwise = work->plan->depthwise;
     patch found = {.origin = depthwise ? at->output : at->group * sum->in.channels + at->input,
                    .channels = depthwise ? at->outputs : at->inputs};
     for (int axis = 0; axis < CD_PLACES; axis++) {
@@ -121,7 +121,7 @@ static bool usable_in_place(const job *work, const patch *found) {
     if (work->memory->in.type != CD_F32 ||
         cd_places_volume(found->present.count) < cd_places_volume(found->extent))
         return false;
-    if (work->plan->mode != CD_DIRECT_DENSE)
+    if (work->plan->depthwise)
         return found->channels % work->cpu->routines->lanes == 0 && found->step[CD_W] <= 256;
     // A gradient reads down the pixels, and a long step would keep it in a few sets of the cache.
     return !work->sum->gradient || found->step[CD_W] <= 64;
@@ -143,10 +143,9 @@ static void set_a(cd_product *product, const job *work, const step *at, bench *o
         pixel_step[axis] = steps[axis] * (at->taps.count[axis] == 1 ? 1 : sum->stride[axis]);
         tap_step[axis] = steps[axis] * sum->dilation[axis];
     }
-    product->lanewise = work->plan->mode != CD_DIRECT_DENSE;
+    product->lanewise = work->plan->depthwise;
     int64_t pixels = cd_places_list(own->pixel_list, 0, at->pixels.count, pixel_step, 1, 0);
-    int64_t window = cd_places_list(own->window_list, 0, at->taps.count, tap_step,
-                                    product->lanewise ? 1 : at->inputs, 1);
+    int64_t window = cd_places_list(own->window_list, 0, at->taps.count, tap_step, at->inputs, 1);
     product->rows = sum->gradient ? window : pixels;
     product->depth = sum->gradient ? pixels : window;
     product->a_row = sum->gradient ? own->window_list : own->pixel_list;
@@ -156,7 +155,7 @@ static void set_a(cd_product *product, const job *work, const step *at, bench *o
 // ---- The other two operands, as matrices.
 
 static int64_t output_step_of(const job *work) {
-    return work->plan->mode == CD_DIRECT_DEPTHWISE ? work->sum->group_step : work->sum->out_step;
+    return work->plan->depthwise ? work->sum->group_step : work->sum->out_step;
 }
 
 static int64_t weights_origin(const job *work, const step *at) {
@@ -167,14 +166,12 @@ static int64_t weights_origin(const job *work, const step *at) {
 
 static cd_matrix weights_matrix(const job *work, const step *at, bench *own) {
     const cd_correlation *sum = work->sum;
-    cd_direct_mode mode = work->plan->mode;
     return (cd_matrix){
         .row = own->weights_list,
-        .rows =
-            cd_places_list(own->weights_list, weights_origin(work, at), at->taps.count,
-                           sum->tap_step, mode == CD_DIRECT_DENSE ? at->inputs : 1, sum->in_step),
-        .columns = mode == CD_DIRECT_DOT ? at->inputs : at->outputs,
-        .column_step = mode == CD_DIRECT_DOT ? sum->in_step : output_step_of(work),
+        .rows = cd_places_list(own->weights_list, weights_origin(work, at), at->taps.count,
+                               sum->tap_step, at->inputs, sum->in_step),
+        .columns = at->outputs,
+        .column_step = output_step_of(work),
     };
 }
 
@@ -206,7 +203,7 @@ static void wish_for(const job *work, const step *at, const step *next, cd_wishe
     if (sum->gradient) {
         cd_wishes_add(wishes, work->memory->other, out_origin(work, next), next->pixels.count,
                       sum->out.step, next->outputs);
-    } else if (work->plan->mode == CD_DIRECT_DENSE && !same_weights(at, next)) {
+    } else if (!work->plan->depthwise && !same_weights(at, next)) {
         bool turned = sum->in_step == 1;
         int64_t count[CD_PLACES], steps[CD_PLACES];
         memcpy(count, next->taps.count, sizeof count);
@@ -223,9 +220,8 @@ static void wish_for(const job *work, const step *at, const step *next, cd_wishe
 static void multiply(const job *work, const step *at, bench *own, const cd_sink *result,
                      const int64_t *result_list) {
     const cd_routines *routines = work->cpu->routines;
-    bool dot = work->plan->mode == CD_DIRECT_DOT, done = result && at->turn == at->turns.end - 1;
-    int64_t columns = dot ? at->inputs : at->outputs;
-    int64_t partial_step = cd_round_up(dot ? work->plan->input_block : columns, routines->lanes);
+    bool done = result && at->turn == at->turns.end - 1;
+    int64_t columns = at->outputs, partial_step = cd_round_up(columns, routines->lanes);
     cd_product product = {
         .columns = done ? columns : cd_round_up(columns, routines->lanes),
         .b = own->b,
@@ -244,31 +240,15 @@ static void multiply(const job *work, const step *at, bench *own, const cd_sink 
     routines->multiply(&product);
 }
 
-static void finish_dots(const job *work, const cd_sink *result, const cd_matrix *out, bench *own) {
-    const cd_routines *routines = work->cpu->routines;
-    int64_t padded = cd_round_up(work->plan->input_block, routines->lanes);
-    routines->add_across(own->patch, own->partial, &(cd_rows){out->rows, padded, padded, 1});
-    for (int64_t i = 0, run = 0; i < out->rows; i += run) {
-        int64_t gap = work->sum->out.step[CD_W];
-        for (run = 1; i + run < out->rows && out->row[i + run] == out->row[i] + run * gap;)
-            run++;
-        cd_sink to = cd_sink_at(*result, out->row[i], 0);
-        routines->narrow(&to, own->patch + i, &(cd_rows){run, 1, 1, gap});
-    }
-}
-
 static void sum_step(const job *work, const step *at, bench *own, bool packed) {
     if (!packed) {
         cd_matrix weights = weights_matrix(work, at, own);
         work->cpu->routines->pack(own->b, work->memory->other, &weights);
     }
-    bool dot = work->plan->mode == CD_DIRECT_DOT;
     cd_matrix out = out_matrix(work, at, own);
     cd_sink result =
         cd_sink_at(work->memory->result, 0, at->group * work->plan->outputs + at->output);
-    multiply(work, at, own, dot ? NULL : &result, out.row);
-    if (dot && at->turn == at->turns.end - 1)
-        finish_dots(work, &result, &out, own);
+    multiply(work, at, own, &result, out.row);
 }
 
 static void gradient_step(const job *work, const step *at, bench *own) {

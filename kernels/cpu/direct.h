@@ -4,19 +4,13 @@
 
 #include "kernels/cpu/correlation.h"
 
-typedef enum {
-    CD_DIRECT_DENSE,     // vectors hold output channels
-    CD_DIRECT_DEPTHWISE, // vectors hold groups
-    CD_DIRECT_DOT,       // for very few output channels: vectors hold inputs, added up at the end
-} cd_direct_mode;
-
 enum { CD_DIRECT_LIST = 1024 }; // the most rows, or the greatest depth, of one product
 
 // A step takes a box of output pixels, and a block each of taps, input and output channels.
 typedef struct {
-    cd_direct_mode mode;
-    int64_t groups, inputs, outputs; // as the mode sees them
-    int64_t pieces[CD_PLACES];       // into which each axis of the output is cut
+    bool depthwise; // vectors hold groups, which then count as the outputs of one group
+    int64_t groups, inputs, outputs;
+    int64_t pieces[CD_PLACES]; // into which each axis of the output is cut
     int64_t taps[CD_PLACES], input_block, output_block;
     int64_t patch_channels; // the distance between the pixels of a patch
     int64_t shares;

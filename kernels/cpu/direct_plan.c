@@ -17,16 +17,6 @@ static double product_cycles(const cd_cpu *cpu, int64_t columns, bool lanewise) 
     return (double)vectors * (lanewise ? 0.8 : vectors == 1 ? 0.75 : 0.53);
 }
 
-static cd_direct_mode choose_mode(const cd_cpu *cpu, const cd_correlation *sum) {
-    int64_t inputs = sum->in.channels, outputs = sum->out.channels;
-    if (sum->groups > 1 && inputs == 1 && outputs == 1)
-        return CD_DIRECT_DEPTHWISE;
-    double taps = (double)cd_places_volume(sum->size);
-    double dense = taps * (double)inputs * product_cycles(cpu, outputs, false);
-    double dot = (double)outputs * ((taps + 4) * product_cycles(cpu, inputs, true) + 10);
-    return !sum->gradient && dot < dense ? CD_DIRECT_DOT : CD_DIRECT_DENSE;
-}
-
 static void limit_taps(cd_direct *plan, int64_t most) {
     for (int axis = CD_W; axis >= CD_D; axis--) {
         plan->taps[axis] = cd_even_block(plan->taps[axis], most, 1);
@@ -39,7 +29,7 @@ static void block_weights(const cd_cpu *cpu, const cd_correlation *sum, cd_direc
     int64_t floats = cd_direct_matrix_floats(cpu), panel = panel_of(cpu);
     int64_t lanes = cpu->routines->lanes, taps = cd_places_volume(sum->size);
     int64_t most = cd_min(CD_DIRECT_LIST, floats / panel);
-    if (plan->mode == CD_DIRECT_DENSE) {
+    if (!plan->depthwise) {
         int64_t best = cd_min(BEST_DEPTH, most);
         if (sum->gradient) // squarer blocks read each operand less often
             best = cd_min(best, floats / cd_min(cd_round_up(plan->outputs, panel), 256));
@@ -47,21 +37,13 @@ static void block_weights(const cd_cpu *cpu, const cd_correlation *sum, cd_direc
         limit_taps(plan, most / plan->input_block);
         int64_t depth = cd_places_volume(plan->taps) * plan->input_block;
         plan->output_block = cd_even_block(plan->outputs, cd_min(floats / depth, 512), panel);
-    } else if (plan->mode == CD_DIRECT_DEPTHWISE) {
+    } else {
         limit_taps(plan, most);
         int64_t fitting = floats / cd_places_volume(plan->taps);
         plan->input_block = 1;
         plan->output_block = cd_even_block(plan->outputs, cd_min(fitting, 256), panel);
-    } else {
-        limit_taps(plan, most);
-        plan->input_block = cd_min(plan->inputs, panel);
-        plan->output_block = 1;
     }
     plan->output_block = cd_min(plan->output_block, plan->outputs);
-}
-
-static int64_t columns_of(const cd_direct *plan) {
-    return plan->mode == CD_DIRECT_DOT ? plan->input_block : plan->output_block;
 }
 
 // Blocks of the result, but for the cuts between pixels.
@@ -129,7 +111,7 @@ static bool thin_taps(const cd_correlation *sum, cd_direct *plan, const int64_t 
 
 // With nothing to pad or to widen, a sum reads its input where it lies.
 static bool needs_patch(const cd_correlation *sum, const cd_direct *plan) {
-    bool needs = sum->narrow || sum->gradient || plan->mode != CD_DIRECT_DENSE;
+    bool needs = sum->narrow || sum->gradient || plan->depthwise;
     for (int axis = CD_D; axis < CD_PLACES; axis++)
         needs |= sum->before[axis] > 0 || (sum->out.extent[axis] - 1) * sum->stride[axis] -
                                                   sum->before[axis] +
@@ -140,7 +122,7 @@ static bool needs_patch(const cd_correlation *sum, const cd_direct *plan) {
 
 static void cut_pixels(const cd_cpu *cpu, const cd_correlation *sum, cd_direct *plan,
                        int64_t box[CD_PLACES]) {
-    int64_t padded = cd_round_up(columns_of(plan), panel_of(cpu));
+    int64_t padded = cd_round_up(plan->output_block, panel_of(cpu));
     int64_t most = cd_min(sum->gradient ? GRADIENT_PIXELS : MOST_PIXELS,
                           cd_direct_matrix_floats(cpu) / padded);
     int64_t most_patch = cd_direct_patch_floats(cpu) / plan->patch_channels;
@@ -171,19 +153,15 @@ static void cut_pixels(const cd_cpu *cpu, const cd_correlation *sum, cd_direct *
 
 static double predict(const cd_cpu *cpu, const cd_correlation *sum, const cd_direct *plan,
                       const int64_t box[CD_PLACES]) {
-    bool lanewise = plan->mode != CD_DIRECT_DENSE;
     int64_t boxes = cd_places_volume(plan->pieces), windows = cd_direct_windows(sum, plan);
     int64_t strips = cd_direct_strips(plan);
     double pixels = (double)cd_places_volume(sum->out.extent) / (double)boxes;
-    double window =
-        (double)cd_places_volume(sum->size) / (double)windows *
-        (double)(lanewise ? cd_ceil_divide(plan->inputs, plan->input_block) : plan->inputs);
+    double window = (double)(cd_places_volume(sum->size) * plan->inputs) / (double)windows;
     double rows = (sum->gradient ? window : pixels) + 1, depth = sum->gradient ? pixels : window;
-    int64_t columns = plan->mode == CD_DIRECT_DOT
-                          ? plan->input_block
-                          : cd_ceil_divide(plan->outputs * plan->groups, strips);
+    int64_t columns = cd_ceil_divide(plan->outputs * plan->groups, strips);
     double vectors = (double)vectors_of(cpu, columns);
-    double product = rows * (depth * product_cycles(cpu, columns, lanewise) + 2 * vectors + 4);
+    double product =
+        rows * (depth * product_cycles(cpu, columns, plan->depthwise) + 2 * vectors + 4);
     double packing = depth * (vectors * (sum->gradient || sum->out_step == 1 ? 3 : 6) + 2);
     if (!sum->gradient && windows == 1)
         packing /= (double)cd_ceil_divide(boxes, plan->workers);
@@ -198,8 +176,8 @@ static double predict(const cd_cpu *cpu, const cd_correlation *sum, const cd_dir
 }
 
 cd_direct cd_direct_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t workspace_bytes) {
-    cd_direct plan = {.mode = choose_mode(cpu, sum), .pieces = {1, 1, 1, 1}, .shares = 1};
-    bool depthwise = plan.mode == CD_DIRECT_DEPTHWISE;
+    bool depthwise = sum->groups > 1 && sum->in.channels == 1 && sum->out.channels == 1;
+    cd_direct plan = {.depthwise = depthwise, .pieces = {1, 1, 1, 1}, .shares = 1};
     plan.groups = depthwise ? 1 : sum->groups;
     plan.inputs = sum->in.channels;
     plan.outputs = depthwise ? sum->groups : sum->out.channels;
@@ -215,8 +193,7 @@ cd_direct cd_direct_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t w
         divide_weights(cpu, sum, &plan);
 
     int64_t channels = depthwise ? plan.output_block : plan.input_block;
-    plan.patch_channels =
-        plan.mode != CD_DIRECT_DENSE ? cd_round_up(channels, cpu->routines->lanes) : channels;
+    plan.patch_channels = depthwise ? cd_round_up(channels, cpu->routines->lanes) : channels;
     if (plan.patch_channels % 64 == 0)
         plan.patch_channels = cd_odd_lines(channels);
     memcpy(box, sum->out.extent, sizeof box);

@@ -149,8 +149,6 @@ typedef struct {
     void (*widen)(float *to, cd_source from, const cd_rows *rows);
     void (*stretch)(float *to, cd_source from, const cd_rows *rows); // a row is one value, repeated
     void (*narrow)(const cd_sink *to, const float *from, const cd_rows *rows);
-    // Each padded row becomes its sum.
-    void (*add_across)(float *to, const float *from, const cd_rows *rows);
 
     // Winograd's three transforms: of the windowed operand, of the other one, and of the result.
     void (*spread)(float *points, cd_source from, const cd_tile *tile);

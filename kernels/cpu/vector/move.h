@@ -46,15 +46,6 @@ static void narrow(const cd_sink *to, const float *from, const cd_rows *rows) {
     }
 }
 
-static void add_across(float *to, const float *from, const cd_rows *rows) {
-    for (int64_t i = 0; i < rows->rows; i++) {
-        vector sum = splat(0);
-        for (int64_t j = 0; j < rows->columns; j += LANES)
-            sum += load(from + i * rows->from_step + j);
-        to[i * rows->to_step] = sum_lanes(sum);
-    }
-}
-
 // How many rows of a matrix, from `first` on, lie next to each other in memory.
 INLINE int64_t adjacent_rows(const cd_matrix *matrix, int64_t first) {
     int64_t count = 1;

@@ -8,7 +8,6 @@
 
 #define ROUTINES                                                                                   \
     .lanes = LANES, .panel_vectors = PANEL_VECTORS, .multiply = multiply, .pack = pack,            \
-    .unpack = unpack, .widen = widen, .stretch = stretch, .narrow = narrow,                        \
-    .add_across = add_across, .spread = spread, .evaluate = evaluate, .collect = collect,          \
-    .compute = compute, .random = draw, .join = join, .join_across = join_across, .blend = blend,  \
-    .maximum = maximum, .route = route
+    .unpack = unpack, .widen = widen, .stretch = stretch, .narrow = narrow, .spread = spread,      \
+    .evaluate = evaluate, .collect = collect, .compute = compute, .random = draw, .join = join,    \
+    .join_across = join_across, .blend = blend, .maximum = maximum, .route = route

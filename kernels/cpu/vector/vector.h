@@ -77,16 +77,6 @@ INLINE vector square_root(vector value) {
 #endif
 }
 
-INLINE float sum_lanes(vector value) {
-#if LANES == 16
-    return _mm512_reduce_add_ps(value);
-#else
-    float sum = 0;
-    UNROLL for (int i = 0; i < LANES; i += 2) sum += value[i] + value[i + 1];
-    return sum;
-#endif
-}
-
 // The first or the second half of the lanes.
 INLINE doubles half_in_double(vector value, int half) {
 #if LANES == 16
