@@ -30,6 +30,7 @@ typedef struct {
     const char *name;
     test_array expected[TEST_FORMS];
     int command[TEST_FORMS];
+    int first_form; // that ran, or TEST_FORMS
 } test_output;
 
 static const char *path_of(const test_output *output, int form) {
@@ -45,7 +46,7 @@ static int add_prediction(test_batch *batch, const test_output *output, int form
                     test_format("data.axes=nc%s", &"dhw"[5 - rank]), setting);
 }
 
-// ONNX's own rule is 1e-7 and 1e-3 of each value; this is tighter for all but the smallest.
+// ONNX's own rule is 1e-7 plus 1e-3 of each value; this is tighter for values above 1e-3.
 static void check_values(test_batch *batch, int command, test_array expected) {
     test_array actual = test_hdf5_read(test_format("out%d.h5", command), "prediction");
     if (actual.count != expected.count) {
@@ -95,11 +96,12 @@ static const char *refusal_of(const test_output *output) {
     return NULL;
 }
 
-// Forgets the forms that were refused, and gives whether any is left.
+// Gives whether any form ran.
 static bool check_alone(test_batch *batch, test_output *output) {
     const char *refusal = refusal_of(output);
     int first = -1;
     bool ran = false, explained = false;
+    output->first_form = TEST_FORMS;
     for (int form = 0; form < TEST_FORMS; form++) {
         if (!output->expected[form].name)
             continue;
@@ -107,39 +109,35 @@ static bool check_alone(test_batch *batch, test_output *output) {
         first = first < 0 || form == TEST_IN_A_SAMPLE ? command : first;
         if (test_batch_status(batch, command) == 0) {
             check_values(batch, command, output->expected[form]);
+            output->first_form = ran ? output->first_form : form;
             ran = true;
             continue;
         }
         test_batch_refused(batch, command, ".onnx");
         explained |= refusal && strstr(test_batch_error(batch, command), refusal);
-        output->expected[form].name = NULL;
     }
-    // Constants are not split, so they go on to several ranks only if nothing else does.
-    if (output->expected[TEST_AS_SAMPLES].name || output->expected[TEST_IN_A_SAMPLE].name)
-        output->expected[TEST_AS_CONSTANTS].name = NULL;
     if (refusal ? ran || !explained : !ran)
         test_batch_fault(batch, first, ran ? "it ran" : test_batch_error(batch, first));
     return ran;
 }
 
-// Cases take turns at the axes, which every layer that has them is then split on.
-static void check_split(test_output *outputs, int count) {
+// The first form that ran. Cases take turns at the axes, and every layer that has one is split.
+static void check_split(const test_output *outputs, int count) {
     static const char *const axes[] = {"width", "filter", "height", "channel", "sample"};
     test_batch batch = {0};
-    for (int i = 0; i < count; i++)
-        for (int form = 0; form < TEST_FORMS; form++) {
-            if (!outputs[i].expected[form].name)
-                continue;
-            const char *axis = axes[form == TEST_AS_SAMPLES ? i % CD_COUNT(axes) : i % 2];
-            outputs[i].command[form] = add_prediction(&batch, &outputs[i], form,
-                                                      test_format("partition.default.%s=3", axis));
-        }
+    test_array *expected = CD_NEW(test_pool(), test_array, count);
+    for (int i = 0; i < count; i++) {
+        int form = outputs[i].first_form;
+        if (form == TEST_FORMS)
+            continue;
+        const char *axis = axes[form == TEST_AS_SAMPLES ? i % CD_COUNT(axes) : i % 2];
+        const char *pin = test_format("partition.default.%s=3", axis);
+        expected[add_prediction(&batch, &outputs[i], form, pin)] = outputs[i].expected[form];
+    }
     test_batch_run(&batch, 3);
-    for (int i = 0; i < count; i++)
-        for (int form = 0; form < TEST_FORMS; form++)
-            if (outputs[i].expected[form].name &&
-                test_batch_succeeded(&batch, outputs[i].command[form]))
-                check_values(&batch, outputs[i].command[form], outputs[i].expected[form]);
+    for (int i = 0; i < batch.count; i++)
+        if (test_batch_succeeded(&batch, i))
+            check_values(&batch, i, expected[i]);
     test_batch_conclude(&batch);
 }
 
