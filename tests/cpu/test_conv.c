@@ -127,6 +127,9 @@ static void layers_of_real_networks_agree(void **state) {
     volume.x[0] = 13;
     volume.window.size[0] = 3;
     volume.window.pad[0] = 1;
+    layer head = volume;
+    head.filters = 2;
+    head.window.dilation[0] = head.window.dilation[2] = 2;
     depthwise.groups = 600;
     wide.window.dilation[1] = wide.window.dilation[2] = 130;
     layer signal = {2, 1, 3, 2, {1, 1, 9000}, {{1, 1, 3001}, {1, 1, 2}, {1, 1, 1}, {0, 0, 100}}};
@@ -139,8 +142,11 @@ static void layers_of_real_networks_agree(void **state) {
         flat_layer(2, 130, 260, 21, 1, 2),
         flat_layer(1, 1, 200, 30, 21, 1),
         flat_layer(1, 200, 1, 30, 21, 1),
+        flat_layer(3, 40, 3, 67, 3, 1),
+        flat_layer(3, 2, 90, 45, 5, 1),
         dense,
         volume,
+        head,
         depthwise,
         wide,
         signal,
