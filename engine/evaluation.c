@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "engine/pulse.h"
 
@@ -143,6 +144,7 @@ const char *cd_evaluation_words(cd_pool *pool, const json_t *figures) {
 // ---- The command.
 
 static cd_status evaluate(cd_setup *setup) {
+    double started_seconds = cd_clock_seconds();
     CD_TRY(cd_setup_open(setup, setup->job->output));
     CD_TRY(cd_setup_open_final_weights(setup));
     cd_evaluation evaluation;
@@ -157,6 +159,7 @@ static cd_status evaluate(cd_setup *setup) {
     json_t *summary = setup->summary;
     json_object_set_new(summary, "samples", json_integer(evaluation.samples));
     CD_TRY(cd_evaluation_run(setup, &evaluation, &setup->weights, "eval", summary));
+    json_object_set_new(summary, "seconds", json_real(cd_clock_seconds() - started_seconds));
     const char *peak = "";
     if (json_object_get(summary, "psnr")) {
         json_object_set_new(summary, "psnr_peak", json_real(peak_of(setup, &evaluation)));

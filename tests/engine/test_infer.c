@@ -43,6 +43,7 @@ static void one_wrong_of_21_is_20_right_on_any_ranks(void **state) {
                                     test_format("partition.default={sample: %d}", ranks)))
                 .json;
         assert_int_equal(test_number(figures, "samples"), 21);
+        assert_true(test_number(figures, "seconds") > 0);
         assert_number_close(test_number(figures, "accuracy"), 20.0 / 21, 1e-12);
         assert_number_close(test_number(figures, "loss"), sums[0] / sums[1], 1e-5);
     }
