@@ -119,7 +119,7 @@ static cd_status read_tree(cd_reading *reading, const cd_overrides *overrides) {
         CD_TRY(cd_overrides_apply(reading->temporary, overrides, &reading->root));
     CD_TRY(check_rivals(reading));
 
-    cd_entry entry = {
+    cd_job_entry entry = {
         .reading = reading, .key = &cd_job_keys, .name = cd_job_keys.name, .node = reading->root};
     reading->layer_index = json_object();
     cd_status status = cd_job_keys.kind->read(&entry);

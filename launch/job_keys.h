@@ -25,10 +25,10 @@ typedef struct {
     const cd_yaml *node;
     void *field;      // of the job
     json_t *resolved; // set by `read`, also where it fails: the value in one canonical form
-} cd_entry;
+} cd_job_entry;
 
 typedef struct {
-    cd_status (*read)(cd_entry *entry);
+    cd_status (*read)(cd_job_entry *entry);
     const char *schema; // JSON, to which the key's own range, words and keys are added
 } cd_key_kind;
 
@@ -74,10 +74,10 @@ extern const cd_key_kind cd_kind_section,   // none; its keys are read even if i
     cd_kind_layers, cd_kind_losses;         // cd_network
 
 // The int at the key's `count_at`.
-int *cd_entry_count(const cd_entry *entry);
+int *cd_job_entry_count(const cd_job_entry *entry);
 
 // A copy that lasts as long as the job.
-const char *cd_entry_keep(const cd_entry *entry, const char *text);
+const char *cd_job_entry_keep(const cd_job_entry *entry, const char *text);
 
 // The names of a table, ending with NULL.
 const char **cd_key_names(cd_pool *pool, const cd_key *keys);

@@ -4,11 +4,11 @@
 #include "launch/job_keys.h"
 #include "model/onnx/onnx.h"
 
-int *cd_entry_count(const cd_entry *entry) {
+int *cd_job_entry_count(const cd_job_entry *entry) {
     return (int *)((char *)entry->reading->job + entry->key->count_at);
 }
 
-const char *cd_entry_keep(const cd_entry *entry, const char *text) {
+const char *cd_job_entry_keep(const cd_job_entry *entry, const char *text) {
     return cd_pool_printf(entry->reading->pool, "%s", text);
 }
 
@@ -29,10 +29,11 @@ const char **cd_split_names(cd_pool *pool) {
 // ---- Sections and choices.
 
 // Reads `key`, whose value may be absent, into the parent's `resolved`.
-static cd_status read_key(cd_entry *parent, const cd_key *key, const cd_yaml *node) {
+static cd_status read_key(cd_job_entry *parent, const cd_key *key, const cd_yaml *node) {
     cd_reading *reading = parent->reading;
     char *job = (char *)reading->job;
-    cd_entry entry = {.reading = reading, .key = key, .name = key->name, .field = job + key->at};
+    cd_job_entry entry = {
+        .reading = reading, .key = key, .name = key->name, .field = job + key->at};
     if (parent->key != &cd_job_keys)
         entry.name = cd_pool_printf(reading->temporary, "%s.%s", parent->name, key->name);
     if (key->given_at)
@@ -66,7 +67,7 @@ static const char *find_key(cd_pool *pool, const cd_key *keys, const char *word)
     return NULL;
 }
 
-static cd_status read_section(cd_entry *entry) {
+static cd_status read_section(cd_job_entry *entry) {
     cd_pool *pool = entry->reading->temporary;
     const char **names = cd_key_names(pool, entry->key->keys);
     entry->resolved = json_object();
@@ -86,7 +87,7 @@ static cd_status read_section(cd_entry *entry) {
     return CD_OK;
 }
 
-static cd_status read_choice(cd_entry *entry) {
+static cd_status read_choice(cd_job_entry *entry) {
     const char **types = cd_key_names(entry->reading->temporary, entry->key->keys);
     const cd_yaml *options = NULL;
     int *type = entry->field;
@@ -101,24 +102,24 @@ const cd_key_kind cd_kind_choice = {read_choice, "{}"};
 
 // ---- Single values.
 
-static cd_status read_word(cd_entry *entry) {
+static cd_status read_word(cd_job_entry *entry) {
     int *word = entry->field;
     CD_TRY(cd_read_word(entry->node, entry->name, entry->key->words, word));
     entry->resolved = json_string(entry->key->words[*word]);
     return CD_OK;
 }
 
-static cd_status read_into(cd_entry *entry, double *number) {
+static cd_status read_into(cd_job_entry *entry, double *number) {
     CD_TRY(cd_read_number(entry->node, entry->name, entry->key->range, number));
     entry->resolved = cd_json_number(*number);
     return CD_OK;
 }
 
-static cd_status read_number(cd_entry *entry) {
+static cd_status read_number(cd_job_entry *entry) {
     return read_into(entry, entry->field);
 }
 
-static cd_status read_integer(cd_entry *entry) {
+static cd_status read_integer(cd_job_entry *entry) {
     double number = 0;
     CD_TRY(read_into(entry, &number));
     *(int64_t *)entry->field = (int64_t)number;
@@ -126,7 +127,7 @@ static cd_status read_integer(cd_entry *entry) {
 }
 
 // An ONNX model is opened only for the keys that depend on its number of spatial axes.
-static cd_status find_dims(const cd_entry *entry, int *dims) {
+static cd_status find_dims(const cd_job_entry *entry, int *dims) {
     const cd_job *job = entry->reading->job;
     cd_onnx *model = NULL;
     if (job->onnx)
@@ -137,7 +138,7 @@ static cd_status find_dims(const cd_entry *entry, int *dims) {
     return CD_OK;
 }
 
-static cd_status read_dims(cd_entry *entry) {
+static cd_status read_dims(cd_job_entry *entry) {
     double number = 0;
     int dims = 0;
     CD_TRY(read_into(entry, &number));
@@ -149,26 +150,26 @@ static cd_status read_dims(cd_entry *entry) {
     return CD_OK;
 }
 
-static cd_status read_boolean(cd_entry *entry) {
+static cd_status read_boolean(cd_job_entry *entry) {
     CD_TRY(cd_read_boolean(entry->node, entry->name, entry->field));
     entry->resolved = json_boolean(*(bool *)entry->field);
     return CD_OK;
 }
 
-static cd_status read_text(cd_entry *entry) {
+static cd_status read_text(cd_job_entry *entry) {
     CD_TRY(cd_read_text(entry->node, entry->name));
-    *(const char **)entry->field = cd_entry_keep(entry, entry->node->text);
+    *(const char **)entry->field = cd_job_entry_keep(entry, entry->node->text);
     entry->resolved = cd_json_text(entry->node->text);
     return CD_OK;
 }
 
-static cd_status read_bytes(cd_entry *entry) {
+static cd_status read_bytes(cd_job_entry *entry) {
     CD_TRY(cd_read_bytes(entry->node, entry->name, entry->field));
     entry->resolved = json_integer(*(int64_t *)entry->field);
     return CD_OK;
 }
 
-static cd_status read_seconds(cd_entry *entry) {
+static cd_status read_seconds(cd_job_entry *entry) {
     CD_TRY(cd_read_seconds(entry->node, entry->name, entry->field));
     entry->resolved = cd_json_number(*(double *)entry->field);
     return CD_OK;
@@ -185,27 +186,27 @@ const cd_key_kind cd_kind_seconds = {read_seconds, "{\"type\": [\"string\", \"nu
 
 // ---- Lists.
 
-static cd_status read_names(cd_entry *entry) {
-    int *count = cd_entry_count(entry);
+static cd_status read_names(cd_job_entry *entry) {
+    int *count = cd_job_entry_count(entry);
     const cd_yaml *const *items = cd_yaml_items(&entry->node, count);
     const char **names = CD_NEW(entry->reading->pool, const char *, *count);
     *(const char ***)entry->field = names;
     entry->resolved = json_array();
     for (int i = 0; i < *count; i++) {
         CD_TRY(cd_read_text(items[i], entry->name));
-        names[i] = cd_entry_keep(entry, items[i]->text);
+        names[i] = cd_job_entry_keep(entry, items[i]->text);
         json_array_append_new(entry->resolved, cd_json_text(names[i]));
     }
     return CD_OK;
 }
 
-static cd_status read_numbers(cd_entry *entry, int count, double *numbers) {
+static cd_status read_numbers(cd_job_entry *entry, int count, double *numbers) {
     CD_TRY(cd_read_each(entry->node, entry->name, entry->key->range, count, numbers));
     entry->resolved = cd_json_numbers(numbers, count);
     return CD_OK;
 }
 
-static cd_status read_integers(cd_entry *entry, int count, int64_t *integers) {
+static cd_status read_integers(cd_job_entry *entry, int count, int64_t *integers) {
     double numbers[1 + CD_SPATIAL] = {0};
     CD_TRY(read_numbers(entry, count, numbers));
     for (int i = 0; i < count; i++)
@@ -213,20 +214,20 @@ static cd_status read_integers(cd_entry *entry, int count, int64_t *integers) {
     return CD_OK;
 }
 
-static cd_status read_pair(cd_entry *entry) {
+static cd_status read_pair(cd_job_entry *entry) {
     if (entry->node->kind != CD_NODE_LIST || entry->node->count != 2)
         return CD_REFUSE(entry->node, "%s must be a list of two numbers", entry->name);
     return read_numbers(entry, 2, entry->field);
 }
 
-static cd_status read_spatial(cd_entry *entry) {
+static cd_status read_spatial(cd_job_entry *entry) {
     int dims = 0;
     CD_TRY(find_dims(entry, &dims));
     return read_integers(entry, dims, (int64_t *)entry->field + CD_SPATIAL - dims);
 }
 
-static cd_status read_shape(cd_entry *entry) {
-    int *count = cd_entry_count(entry);
+static cd_status read_shape(cd_job_entry *entry) {
+    int *count = cd_job_entry_count(entry);
     CD_TRY(find_dims(entry, count));
     *count += 1;
     if (entry->node->kind != CD_NODE_LIST || entry->node->count != *count)
@@ -235,7 +236,7 @@ static cd_status read_shape(cd_entry *entry) {
     return read_integers(entry, *count, entry->field);
 }
 
-static cd_status read_flips(cd_entry *entry) {
+static cd_status read_flips(cd_job_entry *entry) {
     int count = 0, dims = 0;
     CD_TRY(find_dims(entry, &dims));
     int first = CD_SPATIAL - dims;
@@ -254,7 +255,7 @@ static cd_status read_flips(cd_entry *entry) {
 }
 
 // As one word or as a list of letters, in either case.
-static cd_status read_axes(cd_entry *entry) {
+static cd_status read_axes(cd_job_entry *entry) {
     int count = 0;
     const cd_yaml *const *items = cd_yaml_items(&entry->node, &count);
     char *axes = CD_NEW(entry->reading->pool, char, CD_AXES + 1);
@@ -274,7 +275,7 @@ static cd_status read_axes(cd_entry *entry) {
     return CD_OK;
 }
 
-static cd_status read_scaling(cd_entry *entry) {
+static cd_status read_scaling(cd_job_entry *entry) {
     static const char *const words[] = {"auto", "sample", NULL};
     cd_scaling *scaling = entry->field;
     int word = cd_word_index(entry->node->text, words);
@@ -307,15 +308,15 @@ const cd_key_kind cd_kind_scaling = {
 
 // ---- Splits.
 
-static cd_status read_pin(cd_entry *entry, const cd_yaml *layer, const cd_yaml *factors) {
+static cd_status read_pin(cd_job_entry *entry, const cd_yaml *layer, const cd_yaml *factors) {
     cd_reading *reading = entry->reading;
     const char **axes = cd_split_names(reading->temporary);
     const char *name = cd_pool_printf(reading->temporary, "%s.%.200s", entry->name, layer->text);
     CD_TRY(cd_check_keys(factors, name, axes));
     cd_pin **pins = entry->field;
-    int *count = cd_entry_count(entry);
+    int *count = cd_job_entry_count(entry);
     cd_pin *pin = CD_PUSH(reading->pool, *pins, *count);
-    pin->layer = strcmp(layer->text, "default") == 0 ? NULL : cd_entry_keep(entry, layer->text);
+    pin->layer = strcmp(layer->text, "default") == 0 ? NULL : cd_job_entry_keep(entry, layer->text);
     pin->where = cd_yaml_where(reading->pool, layer);
     json_t *resolved = json_object();
     json_object_set_new_nocheck(entry->resolved, layer->text, resolved);
@@ -331,7 +332,7 @@ static cd_status read_pin(cd_entry *entry, const cd_yaml *layer, const cd_yaml *
     return CD_OK;
 }
 
-static cd_status read_pins(cd_entry *entry) {
+static cd_status read_pins(cd_job_entry *entry) {
     const cd_yaml *map = entry->node;
     entry->resolved = json_object();
     if (map->kind != CD_NODE_MAP && strcmp(map->text, "auto") != 0)

@@ -17,7 +17,7 @@ typedef struct scope {
 } scope;
 
 typedef struct {
-    cd_entry *entry;
+    cd_job_entry *entry;
     cd_pool *pool, *temporary;
     cd_network *network;
     json_t *index;
@@ -225,7 +225,7 @@ static cd_status read_list(builder *b, scope *s, const cd_yaml *list) {
     return CD_OK;
 }
 
-static builder start(cd_entry *entry, const cd_layer_type *const *types, const char *extra) {
+static builder start(cd_job_entry *entry, const cd_layer_type *const *types, const char *extra) {
     cd_reading *reading = entry->reading;
     builder b = {.entry = entry,
                  .pool = reading->pool,
@@ -240,7 +240,7 @@ static builder start(cd_entry *entry, const cd_layer_type *const *types, const c
     return b;
 }
 
-static cd_status read_layers(cd_entry *entry) {
+static cd_status read_layers(cd_job_entry *entry) {
     builder b = start(entry, cd_layer_types, "repeat");
     scope s = open_scope(&b, NULL, "", CD_NETWORK_INPUT);
     CD_TRY(read_list(&b, &s, entry->node));
@@ -253,7 +253,7 @@ static cd_status read_layers(cd_entry *entry) {
     return CD_OK;
 }
 
-static cd_status read_losses(cd_entry *entry) {
+static cd_status read_losses(cd_job_entry *entry) {
     builder b = start(entry, cd_loss_types, NULL);
     cd_network *network = b.network;
     scope s = open_scope(&b, NULL, "", CD_NETWORK_INPUT);

@@ -13,7 +13,7 @@ typedef struct {
     const char *folder, *rest; // the folder is never a pattern
 } path_parts;
 
-static cd_status split_path(const cd_entry *entry, const cd_yaml *node, path_parts *path) {
+static cd_status split_path(const cd_job_entry *entry, const cd_yaml *node, path_parts *path) {
     CD_TRY(cd_read_text(node, entry->name));
     if (strlen(node->text) > MOST_PATH_BYTES)
         return CD_REFUSE(node, "%s is longer than a path can be", entry->name);
@@ -27,7 +27,7 @@ static cd_status split_path(const cd_entry *entry, const cd_yaml *node, path_par
     return CD_OK;
 }
 
-static cd_status read_path(cd_entry *entry) {
+static cd_status read_path(cd_job_entry *entry) {
     path_parts path = {0};
     CD_TRY(split_path(entry, entry->node, &path));
     *(const char **)entry->field =
@@ -36,7 +36,7 @@ static cd_status read_path(cd_entry *entry) {
     return CD_OK;
 }
 
-static cd_status read_scratch(cd_entry *entry) {
+static cd_status read_scratch(cd_job_entry *entry) {
     if (strcasecmp(entry->node->text, "none") != 0)
         return read_path(entry);
     entry->resolved = json_string("none");
@@ -53,7 +53,7 @@ static const char *escape_pattern(cd_pool *pool, const char *text) {
 
 // A pattern that matches nothing is kept, for the command that needs its files to report: a job
 // may name training data that is not where it predicts.
-static cd_status add_matches(cd_entry *entry, const cd_yaml *node, int *count) {
+static cd_status add_matches(cd_job_entry *entry, const cd_yaml *node, int *count) {
     cd_reading *reading = entry->reading;
     const char ***files = entry->field;
     path_parts path = {0};
@@ -67,14 +67,14 @@ static cd_status add_matches(cd_entry *entry, const cd_yaml *node, int *count) {
     if (found.gl_pathc == 0)
         *CD_PUSH(reading->pool, *files, *count) = literal;
     for (size_t i = 0; i < found.gl_pathc && *count <= MOST_FILES; i++)
-        *CD_PUSH(reading->pool, *files, *count) = cd_entry_keep(entry, found.gl_pathv[i]);
+        *CD_PUSH(reading->pool, *files, *count) = cd_job_entry_keep(entry, found.gl_pathv[i]);
     globfree(&found);
     if (*count > MOST_FILES)
         return CD_REFUSE(node, "%s is past the limit of %d files", entry->name, MOST_FILES);
     return CD_OK;
 }
 
-static cd_status add_files(cd_entry *entry, int *file_count) {
+static cd_status add_files(cd_job_entry *entry, int *file_count) {
     int count = 0;
     const cd_yaml *const *items = cd_yaml_items(&entry->node, &count);
     if (count == 0)
@@ -87,16 +87,16 @@ static cd_status add_files(cd_entry *entry, int *file_count) {
     return CD_OK;
 }
 
-static cd_status read_files(cd_entry *entry) {
-    return add_files(entry, cd_entry_count(entry));
+static cd_status read_files(cd_job_entry *entry) {
+    return add_files(entry, cd_job_entry_count(entry));
 }
 
-static cd_status read_files_alongside(cd_entry *entry) {
+static cd_status read_files_alongside(cd_job_entry *entry) {
     int count = 0;
     CD_TRY(add_files(entry, &count));
-    if (count != *cd_entry_count(entry))
+    if (count != *cd_job_entry_count(entry))
         return CD_REFUSE(entry->node, "%s must give one file for each of the %d of inputs, not %d",
-                         entry->name, *cd_entry_count(entry), count);
+                         entry->name, *cd_job_entry_count(entry), count);
     return CD_OK;
 }
 
