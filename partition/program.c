@@ -61,9 +61,14 @@ cd_program *cd_program_create(cd_pool *pool, const cd_request *request, int work
     return program;
 }
 
+// A last, smaller group fills the first ranks' shares, and so may take as long as a whole one.
 double cd_program_passes(const cd_program *program, int primitive) {
-    bool body = program->tasks[primitive].primitive->phase == CD_PHASE_BODY;
-    return body ? (double)program->samples / (double)program->group : 1;
+    const cd_task *task = &program->tasks[primitive];
+    if (task->primitive->phase != CD_PHASE_BODY)
+        return 1;
+    int64_t rest = program->samples % program->group;
+    int64_t busy = cd_min(rest * task->split.factor[CD_CUT_SAMPLE], program->group);
+    return (double)(program->samples - rest + busy) / (double)program->group;
 }
 
 int64_t cd_home_length(const cd_home *home, int axis) {

@@ -5,6 +5,7 @@ typedef struct {
     const cd_correlation *sum;
     const cd_direct *plan;
     const cd_correlation_memory *memory;
+    cd_range boxes; // of a sum: those that this worker has a part in
 } job;
 
 typedef struct {
@@ -268,7 +269,7 @@ static void gradient_step(const job *work, const step *at, bench *own) {
 static step first_step(const job *work, int64_t task) {
     const cd_direct *plan = work->plan;
     int64_t strips = cd_direct_strips(plan), windows = cd_direct_windows(work->sum, plan);
-    int64_t boxes = cd_places_volume(plan->pieces);
+    int64_t boxes = work->boxes.end - work->boxes.begin;
     step at = {.task = task, .turns = {0, windows}};
     if (work->sum->gradient) {
         at.share = task / strips / windows;
@@ -277,7 +278,7 @@ static step first_step(const job *work, int64_t task) {
     at.turn = at.turns.begin;
     set_strip(&at, plan, work->sum->gradient ? task % strips : task / boxes);
     set_window(&at, work, work->sum->gradient ? task / strips % windows : 0);
-    set_pixels(&at, work, work->sum->gradient ? at.turn : task % boxes);
+    set_pixels(&at, work, work->sum->gradient ? at.turn : work->boxes.begin + task % boxes);
     return at;
 }
 
@@ -289,15 +290,22 @@ static step step_after(const job *work, step at) {
 }
 
 static void run_tasks(const void *given, int worker, int workers) {
-    const job *work = given;
+    job mine = *(const job *)given, *work = &mine;
     const cd_direct *plan = work->plan;
+    if (plan->by_pixels) {
+        mine.boxes = cd_piece(mine.boxes.end, workers, worker);
+        if (mine.boxes.begin == mine.boxes.end)
+            return;
+    }
     bench own;
     own.b = cd_cpu_scratch(work->cpu, worker);
     own.partial = own.b + cd_direct_matrix_floats(work->cpu);
     own.patch = own.partial + cd_direct_matrix_floats(work->cpu);
     int64_t each = work->sum->gradient ? cd_direct_windows(work->sum, plan) * plan->shares
-                                       : cd_places_volume(plan->pieces);
-    cd_range tasks = cd_piece(cd_direct_strips(plan) * each, workers, worker);
+                                       : mine.boxes.end - mine.boxes.begin;
+    cd_range tasks = {0, cd_direct_strips(plan) * each};
+    if (!plan->by_pixels)
+        tasks = cd_piece(tasks.end, workers, worker);
     bool packed = false;
     for (step at = first_step(work, tasks.begin); at.task < tasks.end;) {
         step next = step_after(work, at);
@@ -315,6 +323,7 @@ static void run_tasks(const void *given, int worker, int workers) {
 
 void cd_direct_run(const cd_cpu *cpu, const cd_correlation *sum, const cd_direct *plan,
                    const cd_correlation_memory *memory) {
-    cd_cpu_parallel(cpu, plan->workers, run_tasks, &(job){cpu, sum, plan, memory});
+    cd_cpu_parallel(cpu, plan->workers, run_tasks,
+                    &(job){cpu, sum, plan, memory, {0, cd_places_volume(plan->pieces)}});
     cd_shares_add(cpu, sum, memory, plan->shares);
 }

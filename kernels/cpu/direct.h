@@ -15,6 +15,7 @@ typedef struct {
     int64_t patch_channels; // the distance between the pixels of a patch
     int64_t shares;
     int workers;
+    bool by_pixels; // each worker takes all channels of the pixels that it has in other kernels too
     cd_conv_cost cost;
 } cd_direct;
 

@@ -1,7 +1,13 @@
 // Cuts a correlation into steps that fit a core's cache, and predicts their time.
 #include "kernels/cpu/direct.h"
 
-enum { BEST_DEPTH = 576, MOST_PIXELS = 512, GRADIENT_PIXELS = 144, FEWEST_PIXELS = 48 };
+enum {
+    BEST_DEPTH = 576,
+    MOST_PIXELS = 512,
+    GRADIENT_PIXELS = 144,
+    FEWEST_PIXELS = 48,
+    OWN_PIXELS = 384
+};
 
 static int64_t vectors_of(const cd_cpu *cpu, int64_t columns) {
     return cd_ceil_divide(columns, cpu->routines->lanes);
@@ -131,7 +137,8 @@ static void cut_pixels(const cd_cpu *cpu, const cd_correlation *sum, cd_direct *
     for (;;) {
         int64_t pixels = cd_places_volume(box);
         bool fits = !patched || patch_pixels(sum, plan, box) <= most_patch;
-        int64_t tasks = cd_places_volume(plan->pieces) * (sum->gradient ? 1 : blocks);
+        int64_t tasks =
+            cd_places_volume(plan->pieces) * (sum->gradient || plan->by_pixels ? 1 : blocks);
         int sharers = sum->gradient ? (int)plan->shares : plan->workers;
         if (fits && pixels <= most && (pixels < FEWEST_PIXELS || balanced(tasks, sharers)))
             return;
@@ -189,7 +196,8 @@ cd_direct cd_direct_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t w
     if (sum->gradient && pixels > MOST_PIXELS)
         plan.shares = cd_shares_choose(sum, blocks_of(sum, &plan), pixels / 64, plan.workers,
                                        workspace_bytes);
-    if (sum->gradient ? plan.shares == 1 : pixels < plan.outputs)
+    plan.by_pixels = !sum->gradient && pixels >= (int64_t)OWN_PIXELS * plan.workers;
+    if (sum->gradient ? plan.shares == 1 : !plan.by_pixels && pixels < plan.outputs)
         divide_weights(cpu, sum, &plan);
 
     int64_t channels = depthwise ? plan.output_block : plan.input_block;
