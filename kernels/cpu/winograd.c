@@ -23,34 +23,52 @@ static void list_multiples(int64_t *list, int64_t count, int64_t step) {
         list[i] = i * step;
 }
 
-// The pixels of tile `index` in the input or the output. Under dilation, the tiles of an axis take
-// its interleaved grids in turn. False if there are none.
-static bool find_tile(const job *work, int64_t index, bool input, int64_t channel, int64_t channels,
-                      cd_tile *tile) {
+// Some channels of the input, under one part of the window, or of the output.
+typedef struct {
+    bool input;
+    int64_t part, channel, channels;
+} band;
+
+// The first tap of a part on one axis. Its others follow a stride apart.
+static int64_t first_tap(const job *work, int64_t part, int i) {
+    const cd_winograd *plan = work->plan;
+    if (part == 0)
+        return 0;
+    for (int later = CD_SPATIAL - 1; later > i; later--)
+        part /= plan->parts[later];
+    return part % plan->parts[i] * (work->sum->stride[CD_D + i] > 1 ? 1 : plan->taps[i]);
+}
+
+// The pixels of tile `index`. Under dilation, the tiles of an axis take its interleaved grids in
+// turn. False if there are none.
+static bool find_tile(const job *work, int64_t index, const band *of, cd_tile *tile) {
+    bool input = of->input;
     const cd_correlation *sum = work->sum;
     const cd_image *image = input ? &sum->in : &sum->out;
-    tile->origin = image->origin + channel;
-    tile->channels = channels;
+    tile->origin = image->origin + of->channel;
+    tile->channels = of->channels;
     tile->point_step = input ? work->layout.inputs : work->layout.outputs;
     bool any = true;
     for (int i = CD_SPATIAL - 1; i >= 0; i--) {
         int axis = CD_D + i, points = work->plan->points[i];
         int64_t tiles = work->plan->tiles[axis], dilation = sum->dilation[axis];
-        int64_t length = points + 1 - sum->size[axis], place = tiles == 1 ? 0 : index % tiles;
+        int64_t length = points + 1 - work->plan->taps[i], place = tiles == 1 ? 0 : index % tiles;
         int64_t phases = cd_min(dilation, sum->out.extent[axis]);
         int64_t first = phases == 1 ? place * length * dilation
                                     : place % phases + place / phases * length * dilation;
         index = tiles == 1 ? index : index / tiles;
+        int64_t skip = input ? dilation * sum->stride[axis] : dilation;
         if (input)
-            first = first * sum->stride[axis] - sum->before[axis];
+            first = first * sum->stride[axis] - sum->before[axis] +
+                    first_tap(work, of->part, i) * dilation;
         tile->points[i] = points;
         tile->length[i] = input ? points : (int)length;
-        cd_range present = cd_range_of_multiples(-first, image->extent[axis] - 1 - first, dilation,
-                                                 0, tile->length[i]);
+        cd_range present = cd_range_of_multiples(-first, image->extent[axis] - 1 - first, skip, 0,
+                                                 tile->length[i]);
         any &= present.begin < present.end;
         tile->begin[i] = (int)cd_min(present.begin, points);
         tile->end[i] = (int)cd_max(present.end, 0);
-        tile->pixel_step[i] = dilation * image->step[axis];
+        tile->pixel_step[i] = skip * image->step[axis];
         tile->origin += first * image->step[axis];
     }
     tile->origin += index * image->step[CD_N];
@@ -58,15 +76,15 @@ static bool find_tile(const job *work, int64_t index, bool input, int64_t channe
 }
 
 // Transforms a block of tiles of the input, or of a gradient's `out`.
-static void load_tiles(const job *work, float *own, cd_range tiles, bool input, int64_t channel,
-                       int64_t channels) {
+static void load_tiles(const job *work, float *points, cd_range tiles, const band *of) {
     const cd_routines *routines = work->cpu->routines;
-    float *points = own + (input ? work->layout.in_origin : work->layout.out_origin);
+    size_t bytes = (size_t)cd_round_up(of->channels, routines->lanes) * sizeof *points;
     for (int64_t index = tiles.begin; index < tiles.end; index++) {
         cd_tile tile;
-        if (!find_tile(work, index, input, channel, channels, &tile))
-            memset(points, 0, (size_t)(work->layout.points * tile.point_step) * sizeof *points);
-        else if (input)
+        if (!find_tile(work, index, of, &tile))
+            for (int64_t point = 0; point < work->layout.points; point++)
+                memset(points + point * tile.point_step, 0, bytes);
+        else if (of->input)
             routines->spread(points, work->memory->in, &tile);
         else
             routines->evaluate(points, work->memory->other, &tile);
@@ -74,28 +92,34 @@ static void load_tiles(const job *work, float *own, cd_range tiles, bool input, 
     }
 }
 
-// A whole window, as a tile.
-static cd_tile window_tile(const job *work, const int64_t tap_step[CD_PLACES], int64_t channels) {
+// One part of the window, as a tile of the weights.
+static cd_tile window_tile(const job *work, int64_t part, int64_t channels) {
+    const cd_correlation *sum = work->sum;
     cd_tile tile = {.point_step = work->layout.weights_step, .channels = channels};
-    for (int i = 0; i < CD_SPATIAL; i++) {
+    for (int i = 0, axis = CD_D; i < CD_SPATIAL; i++, axis++) {
+        int64_t first = first_tap(work, part, i), taps = work->plan->taps[i];
         tile.points[i] = work->plan->points[i];
-        tile.length[i] = tile.end[i] = (int)work->sum->size[CD_D + i];
-        tile.pixel_step[i] = tap_step[CD_D + i];
+        tile.length[i] = (int)taps;
+        tile.end[i] = (int)cd_min(cd_ceil_divide(sum->size[axis] - first, sum->stride[axis]), taps);
+        tile.pixel_step[i] = sum->stride[axis] * sum->tap_step[axis];
+        tile.origin += first * sum->tap_step[axis];
     }
     return tile;
 }
 
 // Wishes for the pixels of some tiles, but for those that the tile before has on the last axis.
 static void wish_tiles(const job *work, cd_wishes *wishes, cd_source from, cd_range tiles,
-                       bool input, int64_t channel, int64_t channels) {
+                       const band *of) {
     cd_tile tile, next;
+    if (of->channels < CD_MOST_LANES && of->input && work->sum->stride[CD_W] > 1)
+        return; // each pixel would be a run of its own, shorter than a line
     for (int64_t index = tiles.begin; from.data && index < tiles.end;) {
         int64_t across = work->plan->tiles[CD_W];
         int64_t last = work->sum->dilation[CD_W] > 1
                            ? index
                            : cd_min(tiles.end, (index / across + 1) * across) - 1;
-        bool any = find_tile(work, index, input, channel, channels, &tile);
-        any &= find_tile(work, last, input, channel, channels, &next);
+        bool any = find_tile(work, index, of, &tile);
+        any &= find_tile(work, last, of, &next);
         int64_t count[CD_PLACES] = {1}, step[CD_PLACES] = {0}, origin = tile.origin;
         for (int i = 0; i < CD_SPATIAL; i++) {
             count[CD_D + i] = next.end[i] - tile.begin[i];
@@ -104,7 +128,7 @@ static void wish_tiles(const job *work, cd_wishes *wishes, cd_source from, cd_ra
         }
         count[CD_W] += (next.origin - tile.origin) / step[CD_W];
         if (any)
-            cd_wishes_add(wishes, from, origin, count, step, channels);
+            cd_wishes_add(wishes, from, origin, count, step, of->channels);
         index = last + 1;
     }
 }
@@ -124,28 +148,37 @@ static void transform_weights(const void *given, int worker, int workers) {
     const job *work = given;
     const cd_correlation *sum = work->sum;
     const cd_routines *routines = work->cpu->routines;
-    int64_t width = strip_width(work), taps = cd_places_volume(sum->size),
-            inputs = sum->in.channels;
-    int64_t at_once = cd_min(CHANNELS_AT_ONCE, work->cpu->scratch_floats / (taps * width));
+    const int64_t *longest = work->plan->taps;
+    int64_t width = strip_width(work), inputs = sum->in.channels,
+            parts = cd_winograd_parts(work->plan);
+    int64_t at_once = cd_min(CHANNELS_AT_ONCE, work->cpu->scratch_floats /
+                                                   (longest[0] * longest[1] * longest[2] * width));
     int64_t blocks = cd_ceil_divide(inputs, at_once), list[CD_MOST_POINTS * CHANNELS_AT_ONCE];
     float *packed = cd_cpu_scratch(work->cpu, worker);
-    cd_range tasks = cd_piece(blocks * cd_ceil_divide(work->outputs, width), workers, worker);
+    cd_range tasks =
+        cd_piece(parts * blocks * cd_ceil_divide(work->outputs, width), workers, worker);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t input = task % blocks * at_once, count = cd_min(at_once, inputs - input);
-        int64_t column = task / blocks * width, columns = cd_min(width, work->outputs - column);
-        int64_t origin = sum->weights_origin + work->group * sum->group_step +
-                         (work->output + column) * sum->out_step + input * sum->in_step;
-        cd_places_list(list, origin, sum->size, sum->tap_step, count, sum->in_step);
-        routines->pack(packed, work->memory->other,
-                       &(cd_matrix){list, taps * count, columns, sum->out_step});
+        int64_t part = task / blocks % parts, column = task / blocks / parts * width;
+        int64_t columns = cd_min(width, work->outputs - column),
+                padded = cd_round_up(columns, routines->lanes);
         // A narrower last panel is transformed a channel at a time, to space it like the others.
-        int64_t padded = cd_round_up(columns, routines->lanes), tap_step[CD_PLACES];
-        for (int64_t axis = CD_W, step = count * padded; axis >= 0; step *= sum->size[axis--])
-            tap_step[axis] = step;
-        cd_tile tile = window_tile(work, tap_step, padded == width ? count * width : padded);
+        cd_tile tile = window_tile(work, part, padded == width ? count * width : padded);
+        int64_t origin = sum->weights_origin + tile.origin + work->group * sum->group_step +
+                         (work->output + column) * sum->out_step + input * sum->in_step;
+        int64_t rows = cd_places_list(
+            list, origin, (int64_t[]){1, tile.end[0], tile.end[1], tile.end[2]},
+            (int64_t[]){0, tile.pixel_step[0], tile.pixel_step[1], tile.pixel_step[2]}, count,
+            sum->in_step);
+        routines->pack(packed, work->memory->other,
+                       &(cd_matrix){list, rows, columns, sum->out_step});
+        tile.origin = 0;
+        for (int64_t i = CD_SPATIAL - 1, step = count * padded; i >= 0; step *= tile.end[i--])
+            tile.pixel_step[i] = step;
+        float *points =
+            work->memory->workspace + column * parts * inputs + (part * inputs + input) * width;
         for (int64_t k = 0; k < (padded == width ? 1 : count); k++)
-            routines->evaluate(work->memory->workspace + column * inputs + (input + k) * width,
-                               (cd_source){packed + k * padded, CD_F32}, &tile);
+            routines->evaluate(points + k * width, (cd_source){packed + k * padded, CD_F32}, &tile);
     }
 }
 
@@ -166,36 +199,39 @@ static void sum_tiles(const void *given, int worker, int workers) {
     float *own = own_memory(work, worker);
     int64_t tile_list[CD_WINOGRAD_LIST], channel_list[CD_WINOGRAD_LIST];
     list_multiples(tile_list, work->plan->tile_block, work->layout.tile_step);
-    list_multiples(channel_list, sum->in.channels, 1);
+    int64_t parts = cd_winograd_parts(work->plan), part_step = work->layout.inputs / parts;
+    int64_t depth = cd_places_list(channel_list, 0, (int64_t[]){1, 1, 1, parts},
+                                   (int64_t[]){0, 0, 0, part_step}, sum->in.channels, 1);
     cd_wishes wishes;
     cd_product product = {
         .columns = cd_round_up(work->outputs, routines->lanes),
-        .depth = sum->in.channels,
+        .depth = depth,
         .a_row = tile_list,
         .a_step = channel_list,
         .b_step = strip_width(work),
-        .b_panel_step = strip_width(work) * sum->in.channels,
+        .b_panel_step = strip_width(work) * depth,
         .sink_row = tile_list,
         .wishes = &wishes,
     };
-    int64_t output = work->group * sum->out.channels + work->output;
-    cd_sink result = cd_sink_at(work->memory->result, 0, output);
+    band in = {true, 0, work->group * sum->in.channels, sum->in.channels};
+    band out = {false, 0, work->group * sum->out.channels + work->output, work->outputs};
+    cd_sink result = cd_sink_at(work->memory->result, 0, out.channel);
     cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), workers, worker);
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
         cd_range tiles = block_at(work, first, mine);
-        load_tiles(work, own, tiles, true, work->group * sum->in.channels, sum->in.channels);
         product.rows = tiles.end - first;
         cd_wishes_clear(&wishes);
-        wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), true,
-                   work->group * sum->in.channels, sum->in.channels);
-        wish_tiles(work, &wishes, result.gate, tiles, false, output, work->outputs);
-        wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, false, output,
-                   work->outputs);
+        for (in.part = 0; in.part < parts; in.part++) {
+            load_tiles(work, own + work->layout.in_origin + in.part * part_step, tiles, &in);
+            wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), &in);
+        }
+        wish_tiles(work, &wishes, result.gate, tiles, &out);
+        wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, &out);
         product.wished_bytes = wishes.bytes / work->layout.points;
         multiply_points(work, &product, own);
         for (int64_t i = 0; i < product.rows; i++) {
             cd_tile tile;
-            if (find_tile(work, first + i, false, output, work->outputs, &tile))
+            if (find_tile(work, first + i, &out, &tile))
                 routines->collect(&result, own + tile_list[i], &tile);
         }
     }
@@ -204,7 +240,7 @@ static void sum_tiles(const void *given, int worker, int workers) {
 // ---- The gradient: each task sums one block of it over one share of the tiles.
 
 typedef struct {
-    int64_t group, input, inputs, output, outputs, share;
+    int64_t group, part, input, inputs, output, outputs, share;
 } gradient_task;
 
 static void sum_gradient(const job *work, const gradient_task *task, float *own, float *sums) {
@@ -227,16 +263,16 @@ static void sum_gradient(const job *work, const gradient_task *task, float *own,
         .wishes = &wishes,
     };
     cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), work->plan->shares, task->share);
+    band in = {true, task->part, task->group * sum->in.channels + task->input, task->inputs};
+    band out = {false, 0, task->group * sum->out.channels + task->output, task->outputs};
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
         cd_range tiles = block_at(work, first, mine);
-        int64_t input = task->group * sum->in.channels + task->input;
-        int64_t output = task->group * sum->out.channels + task->output;
-        load_tiles(work, own, tiles, true, input, task->inputs);
-        load_tiles(work, own, tiles, false, output, task->outputs);
+        load_tiles(work, own + layout->in_origin, tiles, &in);
+        load_tiles(work, own + layout->out_origin, tiles, &out);
         tiles = block_at(work, tiles.end, mine);
         cd_wishes_clear(&wishes);
-        wish_tiles(work, &wishes, work->memory->in, tiles, true, input, task->inputs);
-        wish_tiles(work, &wishes, work->memory->other, tiles, false, output, task->outputs);
+        wish_tiles(work, &wishes, work->memory->in, tiles, &in);
+        wish_tiles(work, &wishes, work->memory->other, tiles, &out);
         product.wished_bytes = wishes.bytes / layout->points;
         product.depth = tiles.begin - first;
         for (int64_t point = 0; point < layout->points; point++) {
@@ -254,11 +290,13 @@ static void gradient_tasks(const void *given, int worker, int workers) {
     const cd_correlation *sum = work->sum;
     const cd_winograd *plan = work->plan;
     float *own = own_memory(work, worker), *sums = own + plan->tile_block * work->layout.tile_step;
-    int64_t across = cd_ceil_divide(sum->in.channels, plan->input_block);
+    int64_t parts = cd_winograd_parts(plan);
+    int64_t across = parts * cd_ceil_divide(sum->in.channels, plan->input_block);
     int64_t down = cd_ceil_divide(sum->out.channels, plan->output_block);
     cd_range tasks = cd_piece(plan->shares * sum->groups * down * across, workers, worker);
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
-        gradient_task task = {.input = index % across * plan->input_block,
+        gradient_task task = {.part = index % parts,
+                              .input = index % across / parts * plan->input_block,
                               .output = index / across % down * plan->output_block,
                               .group = index / across / down % sum->groups,
                               .share = index / across / down / sum->groups};
@@ -266,12 +304,10 @@ static void gradient_tasks(const void *given, int worker, int workers) {
         task.outputs = cd_min(plan->output_block, sum->out.channels - task.output);
         sum_gradient(work, &task, own, sums);
         cd_sink result = {.data = cd_shares_copy(sum, work->memory, task.share)};
-        cd_tile tile = window_tile(work, sum->tap_step, task.inputs);
-        for (int64_t j = 0; j < task.outputs; j++) {
-            tile.origin =
-                task.group * sum->group_step + (task.output + j) * sum->out_step + task.input;
+        cd_tile tile = window_tile(work, task.part, task.inputs);
+        tile.origin += task.group * sum->group_step + task.output * sum->out_step + task.input;
+        for (int64_t j = 0; j < task.outputs; j++, tile.origin += sum->out_step)
             work->cpu->routines->collect(&result, sums + j * work->layout.inputs, &tile);
-        }
     }
 }
 

@@ -19,12 +19,13 @@ cd_winograd_layout cd_winograd_lay_out(const cd_cpu *cpu, const cd_correlation *
         layout.weights_step = cd_odd_lines(plan->output_block * layout.inputs);
         return layout;
     }
+    layout.inputs *= cd_winograd_parts(plan);
     // Each point's result overwrites points that are done with.
     layout.in_origin =
         layout.outputs + (layout.points - 1) * cd_max(layout.outputs - layout.inputs, 0);
     layout.tile_step = cd_odd_lines(layout.in_origin + layout.points * layout.inputs);
     layout.weights_step = cd_odd_lines(
-        plan->input_block *
+        cd_winograd_parts(plan) * plan->input_block *
         cd_round_up(plan->output_block, plan->output_block == sum->out.channels
                                             ? width
                                             : routines->lanes * routines->panel_vectors));
@@ -51,12 +52,13 @@ static int64_t own_limit(const cd_cpu *cpu, const cd_winograd *plan, int64_t wor
 static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t workspace_bytes,
                      cd_winograd *plan) {
     int64_t lanes = cpu->routines->lanes, panel = lanes * cpu->routines->panel_vectors;
-    int64_t inputs = sum->in.channels, outputs = sum->out.channels;
+    int64_t parts = cd_winograd_parts(plan);
+    int64_t inputs = parts * sum->in.channels, outputs = sum->out.channels;
     int64_t points = (int64_t)plan->points[0] * plan->points[1] * plan->points[2];
     int64_t fitting = (cd_min(workspace_bytes, SHARED_BYTES) / 4 / points - 32) / inputs;
     if (fitting < 2 * lanes || inputs > CD_WINOGRAD_LIST)
         return false;
-    plan->input_block = inputs;
+    plan->input_block = sum->in.channels;
     plan->output_block =
         cd_min(outputs, cd_even_block(outputs, fitting, fitting >= panel ? panel : 2 * lanes));
     cd_winograd_layout layout = cd_winograd_lay_out(cpu, sum, plan);
@@ -72,7 +74,8 @@ static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t works
     plan->own_floats = plan->tile_block * layout.tile_step;
 
     int64_t blocks = cd_ceil_divide(mine, plan->tile_block);
-    double vectors = (double)(layout.inputs + layout.outputs) / (double)lanes;
+    double ragged = sum->in.channels < lanes ? 2.8 : 1;
+    double vectors = (ragged * (double)layout.inputs + (double)layout.outputs) / (double)lanes;
     double weights = (double)layout.weights_step / (double)lanes;
     double product = product_cycles(cpu, cd_ceil_divide(mine, blocks), plan->output_block, inputs);
     double spill = plan->own_floats > 160000 ? 1.5 : 1;
@@ -81,7 +84,7 @@ static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t works
         (double)(sum->groups * cd_ceil_divide(outputs, plan->output_block)) *
         ((double)points * ((double)mine * vectors * transform_cycles(plan) * spill +
                            (double)blocks * (product + stream) + weights * 6 / plan->workers) +
-         (double)mine * 200 + 8000);
+         (double)(mine * (parts + 1)) * 100 + 8000);
     return true;
 }
 
@@ -94,7 +97,7 @@ static bool plan_gradient(const cd_cpu *cpu, const cd_correlation *sum, int64_t 
     cd_winograd_layout layout;
     for (;;) {
         layout = cd_winograd_lay_out(cpu, sum, plan);
-        blocks = sum->groups * cd_ceil_divide(inputs, plan->input_block) *
+        blocks = sum->groups * cd_winograd_parts(plan) * cd_ceil_divide(inputs, plan->input_block) *
                  cd_ceil_divide(outputs, plan->output_block);
         plan->shares = cd_shares_choose(sum, blocks, cd_ceil_divide(tiles, 24), plan->workers,
                                         workspace_bytes / 2);
@@ -131,7 +134,7 @@ static bool plan_gradient(const cd_cpu *cpu, const cd_correlation *sum, int64_t 
 static bool cut_tiles(const cd_correlation *sum, cd_winograd *plan) {
     plan->tiles[CD_N] = sum->out.extent[CD_N];
     for (int axis = CD_D; axis < CD_PLACES; axis++) {
-        int64_t points = plan->points[axis - CD_D], length = points + 1 - sum->size[axis];
+        int64_t points = plan->points[axis - CD_D], length = points + 1 - plan->taps[axis - CD_D];
         if (points > 1 && length < 2)
             return false;
         int64_t phases = cd_min(sum->dilation[axis], sum->out.extent[axis]);
@@ -141,38 +144,53 @@ static bool cut_tiles(const cd_correlation *sum, cd_winograd *plan) {
     return true;
 }
 
-static bool applies(const cd_cpu *cpu, const cd_correlation *sum) {
-    for (int axis = CD_D; axis < CD_PLACES; axis++)
-        if (sum->size[axis] > 7 || (sum->size[axis] > 1 && sum->stride[axis] > 1))
+// Sets the parts for a longest one; false if the window cannot have them.
+static bool cut_window(const cd_correlation *sum, int64_t longest, cd_winograd *plan) {
+    for (int i = 0; i < CD_SPATIAL; i++) {
+        int64_t size = sum->size[CD_D + i], stride = sum->stride[CD_D + i];
+        plan->parts[i] = stride > 1 ? cd_min(stride, size) : cd_ceil_divide(size, longest);
+        plan->taps[i] = cd_ceil_divide(size, plan->parts[i]);
+        if (plan->taps[i] > longest || (stride > 1 && sum->dilation[CD_D + i] > 1))
             return false;
-    return cd_places_volume(sum->size) > 1 && sum->in.channels >= cpu->routines->lanes / 2 &&
-           sum->out.channels >= cpu->routines->lanes / 2;
+    }
+    return plan->taps[0] * plan->taps[1] * plan->taps[2] > 1;
+}
+
+// Tries each size of tile, and keeps the best so far in `plan`.
+static bool try_points(const cd_cpu *cpu, const cd_correlation *sum, int64_t workspace_bytes,
+                       cd_winograd *trial, bool found, cd_winograd *plan) {
+    for (int choice = 0; choice < 27; choice++) {
+        bool repeated = false;
+        for (int i = 0, digits = choice; i < CD_SPATIAL; i++, digits /= 3) {
+            trial->points[i] = trial->taps[i] == 1 ? 1 : 4 + digits % 3 * 2;
+            repeated |= trial->points[i] == 1 && digits % 3 != 0;
+        }
+        // Rounding errors grow with the number of points.
+        if (repeated || trial->points[0] * trial->points[1] * trial->points[2] > CD_MOST_POINTS ||
+            !cut_tiles(sum, trial) ||
+            !(sum->gradient ? plan_gradient : plan_sum)(cpu, sum, workspace_bytes, trial))
+            continue;
+        if (!found || trial->cost.cycles < plan->cost.cycles)
+            *plan = *trial;
+        found = true;
+    }
+    return found;
 }
 
 bool cd_winograd_plan(const cd_cpu *cpu, const cd_correlation *sum, int64_t workspace_bytes,
                       cd_winograd *plan) {
-    if (!applies(cpu, sum))
+    int64_t lanes = cpu->routines->lanes;
+    if (cd_places_volume(sum->size) == 1 || sum->in.channels == 1 || sum->out.channels < lanes / 2)
         return false;
     cd_winograd trial = {.shares = 1};
-    trial.workers = cd_cpu_workers(cpu, (double)cd_places_volume(sum->out.extent) *
-                                            (double)cd_correlation_weights(sum) /
-                                            (double)cpu->routines->lanes / 4);
+    trial.workers =
+        cd_cpu_workers(cpu, (double)cd_places_volume(sum->out.extent) *
+                                (double)cd_correlation_weights(sum) / (double)lanes / 4);
     bool found = false;
-    for (int choice = 0; choice < 27; choice++) {
-        bool repeated = false;
-        for (int i = 0, digits = choice; i < CD_SPATIAL; i++, digits /= 3) {
-            trial.points[i] = sum->size[CD_D + i] == 1 ? 1 : 4 + digits % 3 * 2;
-            repeated |= trial.points[i] == 1 && digits % 3 != 0;
-        }
-        // Rounding errors grow with the number of points.
-        if (repeated || trial.points[0] * trial.points[1] * trial.points[2] > CD_MOST_POINTS ||
-            !cut_tiles(sum, &trial) ||
-            !(sum->gradient ? plan_gradient : plan_sum)(cpu, sum, workspace_bytes, &trial))
-            continue;
-        if (!found || trial.cost.cycles < plan->cost.cycles)
-            *plan = trial;
-        found = true;
-    }
+    for (int64_t longest = 7; longest >= 4 && cut_window(sum, longest, &trial);
+         longest = cd_max(trial.taps[0], cd_max(trial.taps[1], trial.taps[2])) - 1)
+        if (sum->in.channels * (sum->gradient ? 1 : cd_winograd_parts(&trial)) >= lanes / 2)
+            found = try_points(cpu, sum, workspace_bytes, &trial, found, plan);
     if (found)
         plan->cost.workspace_bytes =
             4 * (plan->shared_floats +

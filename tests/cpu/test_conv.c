@@ -143,6 +143,10 @@ static void layers_of_real_networks_agree(void **state) {
         flat_layer(1, 1, 200, 30, 21, 1),
         flat_layer(1, 200, 1, 30, 21, 1),
         flat_layer(3, 40, 3, 67, 3, 1),
+        flat_layer(6, 130, 150, 39, 3, 2),
+        flat_layer(2, 40, 70, 61, 7, 2),
+        flat_layer(2, 24, 48, 33, 9, 1),
+        flat_layer(1, 48, 64, 50, 11, 3),
         flat_layer(3, 2, 90, 45, 5, 1),
         dense,
         volume,
@@ -179,7 +183,8 @@ static layer random_layer(void) {
     for (int i = 0; i < CD_SPATIAL; i++) {
         bool used = i >= CD_SPATIAL - dims;
         shape.x[i] = used ? 1 + test_draw(dims == 1 ? 900 : dims == 2 ? 36 : 11) : 1;
-        shape.window.size[i] = used ? TEST_PICK(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 7 : 3) : 1;
+        shape.window.size[i] =
+            used ? TEST_PICK(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 6 + test_draw(7) : 3) : 1;
         shape.window.stride[i] = used && strided ? TEST_PICK(1, 2, 2, 3) : 1;
         shape.window.dilation[i] = used ? TEST_PICK(1, 1, 1, 1, 2, 3) : 1;
         shape.window.pad[i] = used ? test_draw(shape.window.size[i] + 1) : 0;
