@@ -8,6 +8,29 @@
 enum { CD_N, CD_D, CD_H, CD_W, CD_C, CD_AXES };
 enum { CD_SPATIAL = 3 }; // spatial axis i is axis CD_D + i
 
+typedef struct {
+    int64_t begin, end;
+} cd_span;
+
+// Part `index` of `count` nearly equal parts of [0, extent). A part of a finer division that is a
+// multiple of this one lies within one of these.
+CD_INLINE cd_span cd_share(int64_t extent, int64_t index, int64_t count) {
+    cd_span whole = {0, extent};
+    if (count == 1)
+        return whole;
+    cd_span part = {extent * index / count, extent * (index + 1) / count};
+    return part;
+}
+
+CD_INLINE int64_t cd_common_divisor(int64_t a, int64_t b) {
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 // Half-open on each axis; empty if any axis is.
 typedef struct {
     int64_t begin[CD_AXES], end[CD_AXES];

@@ -14,6 +14,7 @@ typedef struct cd_machine cd_machine;
 struct cd_machine {
     int ranks, ranks_per_node, threads;
     cd_precision precision; // of the job: it decides which libraries are loaded
+    int cpu_level;          // the instructions that all ranks have; 0 stands for this processor's
     bool host_memory;       // the device's memory is the host's
 
     // Rates, for one rank.

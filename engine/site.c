@@ -59,10 +59,11 @@ static cd_status count_threads(const cd_world *world, int foreseen_ranks, cd_mac
         threads = cd_min(threads, cd_host_setting("SLURM_CPUS_PER_TASK"));
     if (cd_host_setting("OMP_NUM_THREADS") > 0)
         threads = cd_min(cd_host_setting("OMP_NUM_THREADS"), 1024);
-    int64_t least[] = {cd_max(threads, 1), -node_ranks};
+    int64_t least[] = {cd_max(threads, 1), -node_ranks, cd_cpu_level()};
     CD_TRY(cd_world_min(world, least, CD_COUNT(least)));
     machine->threads = (int)least[0];
     machine->ranks_per_node = (int)-least[1];
+    machine->cpu_level = (int)least[2];
     return CD_OK;
 }
 

@@ -26,6 +26,9 @@ typedef struct {
 // The card that cd_cuda_open would give this rank, or the same failure.
 cd_status cd_cuda_probe(int node_rank, cd_gpu *gpu);
 
+// From 1 up, as this processor has more instructions. CONVDIST_ISA=avx2 or baseline caps it.
+int cd_cpu_level(void);
+
 // These complete a machine whose `ranks`, `ranks_per_node`, `threads` and `precision` are set.
 void cd_cpu_describe(cd_machine *machine);
 void cd_cuda_describe(cd_machine *machine);

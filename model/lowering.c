@@ -6,14 +6,14 @@
 
 const char *const cd_spatial_names[CD_SPATIAL] = {"depth", "height", "width"};
 
-cd_tensor cd_lowering_input(const cd_lowering *lowering, int index) {
+cd_layer_value cd_lowering_input(const cd_lowering *lowering, int index) {
     const cd_layer *layer = lowering->layer;
     int source = layer->input_count ? layer->inputs[index] : lowering->network->output;
     return lowering->tensors[source];
 }
 
 cd_status cd_lowering_image(const cd_lowering *lowering, cd_value *x) {
-    cd_tensor input = cd_lowering_input(lowering, 0);
+    cd_layer_value input = cd_lowering_input(lowering, 0);
     if (input.flat)
         return CD_REFUSE("needs spatial axes, but its input is %s",
                          cd_lowering_describe(lowering, input));
@@ -22,12 +22,12 @@ cd_status cd_lowering_image(const cd_lowering *lowering, cd_value *x) {
 }
 
 cd_status cd_lowering_give(cd_lowering *lowering, cd_value value, bool flat) {
-    *lowering->output = (cd_tensor){.value = value, .flat = flat};
+    *lowering->output = (cd_layer_value){.value = value, .flat = flat};
     return CD_OK;
 }
 
 cd_status cd_lowering_give_flattened(cd_lowering *lowering, cd_value value) {
-    *lowering->output = (cd_tensor){
+    *lowering->output = (cd_layer_value){
         .value = cd_flatten(lowering->graph, value), .flat = true, .unflattened = value};
     return CD_OK;
 }
@@ -43,14 +43,14 @@ bool cd_lowering_learns(const cd_lowering *lowering) {
 }
 
 cd_status cd_lower_pointwise(cd_lowering *lowering, const cd_layer *layer) {
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     cd_value operand = x.unflattened ? x.unflattened : x.value;
     cd_value y = layer->type->pointwise(lowering->graph, operand, layer);
     return x.unflattened ? cd_lowering_give_flattened(lowering, y)
                          : cd_lowering_give(lowering, y, x.flat);
 }
 
-const char *cd_lowering_describe(const cd_lowering *lowering, cd_tensor tensor) {
+const char *cd_lowering_describe(const cd_lowering *lowering, cd_layer_value tensor) {
     cd_shape shape = cd_value_shape(lowering->graph, tensor.value);
     const char *text = cd_pool_printf(lowering->pool, "[n, %" PRId64, shape.extent[CD_C]);
     for (int axis = CD_C - lowering->network->dims; axis < CD_C && !tensor.flat; axis++)

@@ -12,7 +12,7 @@ typedef struct {
     cd_value value;
     bool flat;            // [n, c] to users
     cd_value unflattened; // 0, or the tensor that `value` flattens, which costs nothing to read
-} cd_tensor;
+} cd_layer_value;
 
 struct cd_lowering {
     cd_pool *pool;
@@ -21,10 +21,10 @@ struct cd_lowering {
     const cd_step_options *options;
     bool training;
 
-    const cd_layer *layer; // being lowered
-    cd_tensor *output;     // its result
-    cd_tensor *tensors;    // of each layer so far; element CD_NETWORK_INPUT is the input
-    void *imported;        // what the layers of an ONNX model share
+    const cd_layer *layer;   // being lowered
+    cd_layer_value *output;  // its result
+    cd_layer_value *tensors; // of each layer so far; element CD_NETWORK_INPUT is the input
+    void *imported;          // what the layers of an ONNX model share
 
     // For losses and metrics: see model/losses/objective.h.
     cd_target target;
@@ -37,7 +37,7 @@ struct cd_lowering {
 #define CD_REFUSE(...) CD_FAIL(CD_BAD_INPUT, __VA_ARGS__)
 
 // Input number `index` of the current layer.
-cd_tensor cd_lowering_input(const cd_lowering *lowering, int index);
+cd_layer_value cd_lowering_input(const cd_lowering *lowering, int index);
 
 // The first input, which must be [n, c, spatial...].
 cd_status cd_lowering_image(const cd_lowering *lowering, cd_value *x);
@@ -56,7 +56,7 @@ bool cd_lowering_learns(const cd_lowering *lowering);
 cd_status cd_lower_pointwise(cd_lowering *lowering, const cd_layer *layer);
 
 // "[n, 3, 32, 32]", as PyTorch would print it.
-const char *cd_lowering_describe(const cd_lowering *lowering, cd_tensor tensor);
+const char *cd_lowering_describe(const cd_lowering *lowering, cd_layer_value tensor);
 
 // Refuses a shape that is empty or past the limits. `what` names it: "result", "weights".
 cd_status cd_shape_check(const cd_shape *shape, const char *what);

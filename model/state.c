@@ -6,23 +6,22 @@
 
 enum { CHUNK = 4096 };
 
-// PyTorch's axes, from the one that changes fastest.
-static const int file_order[CD_AXES] = {CD_W, CD_H, CD_D, CD_C, CD_N};
+const int cd_stored_axes[CD_AXES] = {CD_N, CD_C, CD_D, CD_H, CD_W};
 
 static int64_t file_index(const cd_shape *shape, const int64_t position[CD_AXES]) {
     int64_t index = 0;
-    for (int i = CD_AXES - 1; i >= 0; i--)
-        index = index * shape->extent[file_order[i]] + position[file_order[i]];
+    for (int i = 0; i < CD_AXES; i++)
+        index = index * shape->extent[cd_stored_axes[i]] + position[cd_stored_axes[i]];
     return index;
 }
 
 // How many of a box's elements lie one after another in a file.
 static int64_t file_run(const cd_shape *shape, const cd_box *box) {
     int64_t run = 1;
-    for (int i = 0; i < CD_AXES; i++) {
-        int64_t extent = cd_box_extent(box, file_order[i]);
+    for (int i = CD_AXES - 1; i >= 0; i--) {
+        int64_t extent = cd_box_extent(box, cd_stored_axes[i]);
         run *= extent;
-        if (extent < shape->extent[file_order[i]])
+        if (extent < shape->extent[cd_stored_axes[i]])
             break;
     }
     return run;
@@ -34,8 +33,8 @@ static void scatter(const cd_view *view, int64_t position[CD_AXES], const float 
     float *to = (float *)view->data + cd_view_offset(view, position);
     for (int64_t element = 0; element < count; element++) {
         *to = values[element];
-        for (int i = 0; i < CD_AXES; i++) {
-            int axis = file_order[i];
+        for (int i = CD_AXES - 1; i >= 0; i--) {
+            int axis = cd_stored_axes[i];
             if (++position[axis] < view->box.end[axis]) {
                 to += view->stride[axis];
                 break;

@@ -3,6 +3,9 @@
 
 #include "model/network.h"
 
+// PyTorch's order of axes, which has the channels before the pixels.
+extern const int cd_stored_axes[CD_AXES];
+
 // Gives elements [first, first + count) of a state, in PyTorch's order.
 typedef cd_status (*cd_element_reader)(const void *context, int64_t first, int64_t count,
                                        float *values);

@@ -7,7 +7,7 @@
 // The input belongs to whichever layer comes first.
 static void begin_layer(cd_lowering *lowering, const char *name, const char *type) {
     cd_graph_begin_layer(lowering->graph, name, type);
-    cd_tensor *input = &lowering->tensors[CD_NETWORK_INPUT];
+    cd_layer_value *input = &lowering->tensors[CD_NETWORK_INPUT];
     if (input->value)
         return;
     cd_shape shape = {.form = CD_FORM_BATCHED};
@@ -43,7 +43,7 @@ static cd_status lower_losses(cd_lowering *lowering) {
     const cd_network *network = lowering->network;
     if (network->loss_count == 0)
         return CD_FAIL(CD_BAD_INPUT, "the job has no `loss`, which training and evaluation need");
-    lowering->output = CD_NEW(lowering->pool, cd_tensor, 1);
+    lowering->output = CD_NEW(lowering->pool, cd_layer_value, 1);
     for (int i = 0; i < network->loss_count; i++) {
         CD_TRY(lower(lowering, &network->losses[i], "loss"));
         if (i == network->loss_count - 1 && !lowering->training)
@@ -62,7 +62,7 @@ static cd_status lower_prediction(cd_lowering *lowering) {
         begin_layer(lowering, "prediction", argmax ? "argmax" : "copy");
     else
         cd_graph_resume_layer(lowering->graph, (int)cd_max(network->output, 0));
-    cd_tensor output = lowering->tensors[network->output];
+    cd_layer_value output = lowering->tensors[network->output];
     if (argmax)
         CD_TRY(cd_metrics_classify(lowering, output, &output.value));
     cd_graph_predict(lowering->graph, output.value);
@@ -88,19 +88,20 @@ cd_status cd_step_build(cd_pool *pool, const cd_network *network, const cd_step_
     cd_step_options *kept = CD_NEW(pool, cd_step_options, 1);
     *kept = *options;
     cd_lowering *lowering = CD_NEW(pool, cd_lowering, 1);
-    *lowering = (cd_lowering){.pool = pool,
-                              .graph = cd_graph_create(pool, options->precision),
-                              .network = network,
-                              .options = kept,
-                              .training = options->purpose == CD_PURPOSE_TRAIN,
-                              .tensors = CD_NEW(pool, cd_tensor, network->layer_count + 1) + 1};
+    *lowering =
+        (cd_lowering){.pool = pool,
+                      .graph = cd_graph_create(pool, options->precision),
+                      .network = network,
+                      .options = kept,
+                      .training = options->purpose == CD_PURPOSE_TRAIN,
+                      .tensors = CD_NEW(pool, cd_layer_value, network->layer_count + 1) + 1};
     CD_TRY(lower_layers(lowering));
     CD_TRY(options->purpose == CD_PURPOSE_PREDICT ? lower_prediction(lowering)
                                                   : lower_losses(lowering));
     if (lowering->training)
         CD_TRY(lower_update(lowering));
 
-    cd_tensor output = lowering->tensors[network->output];
+    cd_layer_value output = lowering->tensors[network->output];
     *step = (cd_step){.graph = lowering->graph,
                       .flat = output.flat,
                       .target = lowering->target,

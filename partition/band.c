@@ -89,11 +89,6 @@ cd_band cd_band_hull(const cd_band *a, const cd_band *b, int64_t extent) {
     return hull;
 }
 
-bool cd_band_equal(const cd_band *a, const cd_band *b) {
-    return a->digits == b->digits && a->slope == b->slope && a->before == b->before &&
-           a->after == b->after;
-}
-
 int64_t cd_band_length(const cd_band *band, int64_t extent) {
     double share = band->slope / (double)band->parts;
     double length = share + band->before + band->after;

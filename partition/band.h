@@ -18,7 +18,6 @@ cd_band cd_band_shares(int64_t extent, cd_digits digits, int64_t parts);
 cd_band cd_band_apply(const cd_band *band, const cd_rule *rule, int64_t space, int64_t extent);
 
 cd_band cd_band_hull(const cd_band *a, const cd_band *b, int64_t extent);
-bool cd_band_equal(const cd_band *a, const cd_band *b);
 
 int64_t cd_band_length(const cd_band *band, int64_t extent); // of the longest part
 bool cd_band_within_share(const cd_band *band, int64_t extent);

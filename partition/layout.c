@@ -52,12 +52,6 @@ int64_t cd_coordinates_fold(const cd_coordinates *at, const cd_split *split, cd_
     return index;
 }
 
-cd_span cd_share(int64_t extent, int64_t index, int64_t count) {
-    if (count == 1)
-        return (cd_span){0, extent};
-    return (cd_span){extent * index / count, extent * (index + 1) / count};
-}
-
 // Each set of digits is a run of neighbours in a rank's number.
 static bool same_digits(const cd_split *a, cd_digits in_a, const cd_split *b, cd_digits in_b) {
     int64_t count = cd_split_count(a, in_a);

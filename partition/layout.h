@@ -31,10 +31,6 @@ cd_coordinates cd_coordinates_of_round(const cd_split *tiles, int64_t round);
 // The number, below cd_split_count, that some of the digits make.
 int64_t cd_coordinates_fold(const cd_coordinates *at, const cd_split *split, cd_digits digits);
 
-// Part `index` of `count` nearly equal parts of [0, extent). A part of a finer division that is a
-// multiple of this one lies within one of these.
-cd_span cd_share(int64_t extent, int64_t index, int64_t count);
-
 // Whether every rank's share under the first division lies within its share under the second.
 bool cd_split_nested(const cd_split *fine, cd_digits fine_digits, const cd_split *coarse,
                      cd_digits coarse_digits);

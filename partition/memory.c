@@ -8,7 +8,7 @@
 // The graph, the schedule and the program on the host, for each node and for each operand.
 enum { NODE_BYTES = 700, OPERAND_BYTES = 2000 };
 
-// A device keeps this many bound convolutions at most, and binds the others again when they come.
+// The CPU binds this many convolutions at most, and runs the others on its own kernels.
 enum { MOST_BOUND_KERNELS = 256 };
 
 static const cd_tensor *tensor_of(const cd_program *program, int t) {

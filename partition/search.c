@@ -1,6 +1,6 @@
 // The candidates are splittings, times sizes of a group of samples, times tile budgets, times
-// prefixes of an order of eviction. None depends on the limits, and some are passed over only once
-// another fits: so if a limit fits, every larger one does.
+// prefixes of an order of eviction. None depends on the limits on host and device memory, and some
+// are passed over only once another fits: so if a limit fits, every larger one does.
 #include <malloc.h>
 #include <math.h>
 

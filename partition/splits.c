@@ -110,6 +110,13 @@ static void list_choices(cd_splitter *splitter, cd_anchor *anchor, const cd_spli
         }
 }
 
+static bool implies(const cd_split *pin, const cd_split *other) {
+    for (int cut = 0; cut < CD_CUTS; cut++)
+        if (other->factor[cut] && other->factor[cut] != pin->factor[cut])
+            return false;
+    return true;
+}
+
 static void find_anchors(cd_splitter *splitter) {
     const cd_schedule *schedule = splitter->program->schedule;
     double *input_bytes = CD_NEW(splitter->pool, double, splitter->layer_count);
@@ -124,12 +131,14 @@ static void find_anchors(cd_splitter *splitter) {
             (double)(cd_shape_volume(&tensor->shape) * cd_type_bytes(tensor->type));
         convolves = true;
     }
+    cd_split followed = splitter->request->everywhere;
     for (int layer = 0; layer < splitter->layer_count; layer++) {
-        bool pinned = is_pinned(splitter->request, layer);
+        cd_split pin = pin_of(splitter->request, layer);
+        bool pinned = is_pinned(splitter->request, layer) || !implies(&followed, &pin);
         // Layers before the first convolution follow it, unless a pin comes sooner.
         if (input_bytes[layer] > 0 || pinned || (layer == 0 && !convolves)) {
             cd_anchor *anchor = CD_PUSH(splitter->pool, splitter->anchors, splitter->anchor_count);
-            cd_split pin = pin_of(splitter->request, layer);
+            followed = pin;
             anchor->input_bytes = input_bytes[layer];
             list_choices(splitter, anchor, &pin);
         }

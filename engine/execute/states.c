@@ -1,14 +1,12 @@
 // States in and out of a session, a piece at a time, in the order that files hold them.
 #include "engine/execute/exchange.h"
-
-// PyTorch has the channels before the pixels.
-static const int stored_axes[CD_AXES] = {CD_N, CD_C, CD_D, CD_H, CD_W};
+#include "model/state.h"
 
 static cd_pieces cut_in_stored_order(const cd_session *session, const cd_box *box) {
     cd_box stored;
     for (int i = 0; i < CD_AXES; i++) {
-        stored.begin[i] = box->begin[stored_axes[i]];
-        stored.end[i] = box->end[stored_axes[i]];
+        stored.begin[i] = box->begin[cd_stored_axes[i]];
+        stored.end[i] = box->end[cd_stored_axes[i]];
     }
     int64_t bytes = cd_min(session->program->fixtures.piece_bytes, CD_MIB);
     return cd_pieces_cut(&stored, bytes / cd_type_bytes(CD_F32));
@@ -18,8 +16,8 @@ static cd_pieces cut_in_stored_order(const cd_session *session, const cd_box *bo
 static cd_view piece_at(const cd_session *session, const cd_pieces *pieces, int64_t index) {
     cd_box stored = cd_pieces_at(pieces, index), box;
     for (int i = 0; i < CD_AXES; i++) {
-        box.begin[stored_axes[i]] = stored.begin[i];
-        box.end[stored_axes[i]] = stored.end[i];
+        box.begin[cd_stored_axes[i]] = stored.begin[i];
+        box.end[cd_stored_axes[i]] = stored.end[i];
     }
     return cd_view_packed(cd_arena_at(session, CD_PLACE_DEVICE, session->program->fixtures.piece),
                           CD_F32, &box);

@@ -26,9 +26,9 @@ CD_INLINE double cd_conv_forward(const cd_window *window, const cd_view *x, cons
                                  const cd_box *y, cd_conv_group group, const int64_t at[CD_AXES]) {
     int64_t filter = at[CD_C] - y->begin[CD_C];
     int64_t channel = x->box.begin[CD_C] + filter / group.filters * group.channels;
-    cd_range depth = cd_window_taps(window, 0, at[CD_D], &x->box);
-    cd_range height = cd_window_taps(window, 1, at[CD_H], &x->box);
-    cd_range width = cd_window_taps(window, 2, at[CD_W], &x->box);
+    cd_span depth = cd_window_taps(window, 0, at[CD_D], &x->box);
+    cd_span height = cd_window_taps(window, 1, at[CD_H], &x->box);
+    cd_span width = cd_window_taps(window, 2, at[CD_W], &x->box);
     double sum = 0;
     for (int64_t d = depth.begin; d < depth.end; d++)
         for (int64_t h = height.begin; h < height.end; h++)
@@ -49,9 +49,9 @@ CD_INLINE double cd_conv_data(const cd_window *window, const cd_box *x, const cd
     int64_t channel = at[CD_C] - x->begin[CD_C];
     int64_t filter = channel / group.channels * group.filters;
     int64_t first_weight = filter * weights->stride[CD_N] + channel % group.channels;
-    cd_range depth = cd_window_readers(window, 0, at[CD_D], &y->box);
-    cd_range height = cd_window_readers(window, 1, at[CD_H], &y->box);
-    cd_range width = cd_window_readers(window, 2, at[CD_W], &y->box);
+    cd_span depth = cd_window_readers(window, 0, at[CD_D], &y->box);
+    cd_span height = cd_window_readers(window, 1, at[CD_H], &y->box);
+    cd_span width = cd_window_readers(window, 2, at[CD_W], &y->box);
     double sum = 0;
     for (int64_t d = depth.begin; d < depth.end; d++)
         for (int64_t h = height.begin; h < height.end; h++)
@@ -70,12 +70,12 @@ CD_INLINE double cd_conv_weights(const cd_window *window, const cd_view *x, cons
                                  const cd_view *y, cd_conv_group group, const int64_t at[CD_AXES]) {
     int64_t filter = at[CD_N] - weights->begin[CD_N];
     int64_t channel = filter / group.filters * group.channels + at[CD_C] - weights->begin[CD_C];
-    cd_range outputs[CD_SPATIAL]; // those whose tap falls inside x
+    cd_span outputs[CD_SPATIAL]; // those whose tap falls inside x
     for (int i = 0; i < CD_SPATIAL; i++) {
         int64_t shift = cd_window_input(window, i, 0, at[CD_D + i]);
         outputs[i] =
-            cd_range_of_multiples(x->box.begin[CD_D + i] - shift, x->box.end[CD_D + i] - 1 - shift,
-                                  window->stride[i], y->box.begin[CD_D + i], y->box.end[CD_D + i]);
+            cd_span_of_multiples(x->box.begin[CD_D + i] - shift, x->box.end[CD_D + i] - 1 - shift,
+                                 window->stride[i], y->box.begin[CD_D + i], y->box.end[CD_D + i]);
     }
     cd_box both = cd_box_intersect(&x->box, &y->box);
     double sum = 0;

@@ -15,9 +15,9 @@ CD_INLINE void cd_max_pool_forward(const cd_window *window, const cd_view *x, co
         best[lane] = -INFINITY;
         best_tap[lane] = -1;
     }
-    cd_range depth = cd_window_taps(window, 0, at[CD_D], &x->box);
-    cd_range height = cd_window_taps(window, 1, at[CD_H], &x->box);
-    cd_range width = cd_window_taps(window, 2, at[CD_W], &x->box);
+    cd_span depth = cd_window_taps(window, 0, at[CD_D], &x->box);
+    cd_span height = cd_window_taps(window, 1, at[CD_H], &x->box);
+    cd_span width = cd_window_taps(window, 2, at[CD_W], &x->box);
     if (!cd_lanes_meet(lanes, &x->box))
         depth.end = depth.begin;
     for (int64_t d = depth.begin; d < depth.end; d++)
@@ -51,9 +51,9 @@ CD_INLINE void cd_max_pool_backward(const cd_window *window, const cd_view *y, c
                                     const cd_view *x, const cd_lanes *lanes) {
     const int64_t *at = lanes->position;
     float sum[CD_LANES] = {0};
-    cd_range depth = cd_window_readers(window, 0, at[CD_D], &y->box);
-    cd_range height = cd_window_readers(window, 1, at[CD_H], &y->box);
-    cd_range width = cd_window_readers(window, 2, at[CD_W], &y->box);
+    cd_span depth = cd_window_readers(window, 0, at[CD_D], &y->box);
+    cd_span height = cd_window_readers(window, 1, at[CD_H], &y->box);
+    cd_span width = cd_window_readers(window, 2, at[CD_W], &y->box);
     if (!cd_lanes_meet(lanes, &y->box))
         depth.end = depth.begin;
     for (int64_t d = depth.begin; d < depth.end; d++)

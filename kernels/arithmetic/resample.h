@@ -6,7 +6,7 @@
 
 // The inputs that one output reads. The first has one weight, and the others share another.
 typedef struct {
-    cd_range inputs;
+    cd_span inputs;
     float first_weight, other_weight;
 } cd_resample_row;
 
@@ -31,8 +31,8 @@ CD_INLINE cd_resample_row cd_resample_row_of(const cd_resample_axis *axis, int64
 }
 
 // The outputs in [begin, end) that read an input.
-CD_INLINE cd_range cd_resample_readers(const cd_resample_axis *axis, int64_t input, int64_t begin,
-                                       int64_t end) {
+CD_INLINE cd_span cd_resample_readers(const cd_resample_axis *axis, int64_t input, int64_t begin,
+                                      int64_t end) {
     // Bounds on output * scale + offset. Clamping sends all that lies outside to the two ends.
     const int64_t far = (int64_t)1 << 60;
     int64_t low = input - axis->size + 1, high = input;
@@ -44,10 +44,10 @@ CD_INLINE cd_range cd_resample_readers(const cd_resample_axis *axis, int64_t inp
     low -= axis->offset;
     high -= axis->offset;
     if (axis->scale > 0)
-        return cd_range_of_multiples(low, high, axis->scale, begin, end);
+        return cd_span_of_multiples(low, high, axis->scale, begin, end);
     if (axis->scale < 0)
-        return cd_range_of_multiples(-high, -low, -axis->scale, begin, end);
-    cd_range all_or_none = {begin, low <= 0 && high >= 0 ? end : begin};
+        return cd_span_of_multiples(-high, -low, -axis->scale, begin, end);
+    cd_span all_or_none = {begin, low <= 0 && high >= 0 ? end : begin};
     return all_or_none;
 }
 

@@ -3,14 +3,10 @@
 
 #include "base/kernel.h"
 
-typedef struct {
-    int64_t begin, end;
-} cd_range;
-
 // The whole numbers k in [begin, end) with low <= k * step <= high, for a positive step.
-CD_INLINE cd_range cd_range_of_multiples(int64_t low, int64_t high, int64_t step, int64_t begin,
-                                         int64_t end) {
-    cd_range range;
+CD_INLINE cd_span cd_span_of_multiples(int64_t low, int64_t high, int64_t step, int64_t begin,
+                                       int64_t end) {
+    cd_span range;
     range.begin = cd_max(begin, step == 1 ? low : cd_ceil_divide(low, step));
     range.end = cd_min(end, (step == 1 ? high : cd_floor_divide(high, step)) + 1);
     return range;
@@ -21,20 +17,20 @@ CD_INLINE int64_t cd_window_input(const cd_window *window, int i, int64_t output
 }
 
 // The taps of an output on spatial axis i that fall inside `inputs`.
-CD_INLINE cd_range cd_window_taps(const cd_window *window, int i, int64_t output,
-                                  const cd_box *inputs) {
+CD_INLINE cd_span cd_window_taps(const cd_window *window, int i, int64_t output,
+                                 const cd_box *inputs) {
     int64_t first = cd_window_input(window, i, output, 0);
-    return cd_range_of_multiples(inputs->begin[CD_D + i] - first, inputs->end[CD_D + i] - 1 - first,
-                                 window->dilation[i], 0, window->size[i]);
+    return cd_span_of_multiples(inputs->begin[CD_D + i] - first, inputs->end[CD_D + i] - 1 - first,
+                                window->dilation[i], 0, window->size[i]);
 }
 
 // The positions of `outputs` whose window spans an input.
-CD_INLINE cd_range cd_window_readers(const cd_window *window, int i, int64_t input,
-                                     const cd_box *outputs) {
+CD_INLINE cd_span cd_window_readers(const cd_window *window, int i, int64_t input,
+                                    const cd_box *outputs) {
     int64_t padded = input + window->pad[i];
-    return cd_range_of_multiples(padded - (window->size[i] - 1) * window->dilation[i], padded,
-                                 window->stride[i], outputs->begin[CD_D + i],
-                                 outputs->end[CD_D + i]);
+    return cd_span_of_multiples(padded - (window->size[i] - 1) * window->dilation[i], padded,
+                                window->stride[i], outputs->begin[CD_D + i],
+                                outputs->end[CD_D + i]);
 }
 
 // The row-major tap by which a pixel among an input's readers reads it, or -1 if the input lies

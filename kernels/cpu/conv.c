@@ -108,8 +108,8 @@ cd_status cd_cpu_conv_bind(cd_cpu *cpu, const cd_call *call) {
     return find_shape(call, &shape) ? find_in_library(cpu, &shape, call, &conv) : CD_OK;
 }
 
-static cd_source source_of(const cd_view *view) {
-    return cd_box_empty(&view->box) ? (cd_source){0} : (cd_source){view->data, view->type};
+static cd_supply source_of(const cd_view *view) {
+    return cd_box_empty(&view->box) ? (cd_supply){0} : (cd_supply){view->data, view->type};
 }
 
 static cd_correlation_memory memory_of(const cd_call *call, bool reversed) {

@@ -64,9 +64,9 @@ static void match_pixel(const cd_shuffle *shuffle, int64_t pixel, cd_view *shall
     int64_t shallow_offset = 0, deep_offset = 0;
     for (int axis = 0; axis < CD_AXES; axis++) {
         cd_view *spaced = axis == CD_C ? deep : shallow, *dense = axis == CD_C ? shallow : deep;
-        cd_range range = cd_range_of_multiples(spaced->box.begin[axis] - shift[axis],
-                                               spaced->box.end[axis] - 1 - shift[axis], scale[axis],
-                                               dense->box.begin[axis], dense->box.end[axis]);
+        cd_span range = cd_span_of_multiples(spaced->box.begin[axis] - shift[axis],
+                                             spaced->box.end[axis] - 1 - shift[axis], scale[axis],
+                                             dense->box.begin[axis], dense->box.end[axis]);
         common.begin[axis] = range.begin;
         common.end[axis] = range.end;
         *(axis == CD_C ? &deep_offset : &shallow_offset) +=

@@ -122,7 +122,7 @@ int64_t cd_places_list(int64_t *offsets, int64_t origin, const int64_t count[CD_
     return listed;
 }
 
-void cd_wishes_add(cd_wishes *wishes, cd_source from, int64_t origin,
+void cd_wishes_add(cd_wishes *wishes, cd_supply from, int64_t origin,
                    const int64_t count[CD_PLACES], const int64_t step[CD_PLACES],
                    int64_t channels) {
     if (!from.data || cd_places_volume(count) == 0)
@@ -141,7 +141,7 @@ void cd_wishes_add(cd_wishes *wishes, cd_source from, int64_t origin,
         return;
     for (int64_t i = 0, end = cd_places_list(offsets, origin, outer, step, 1, 0); i < end; i++) {
         wishes->wish[wishes->count++] =
-            (cd_runs){cd_source_at(from, offsets[i]).data, runs, channels * bytes, gap * bytes};
+            (cd_runs){cd_supply_at(from, offsets[i]).data, runs, channels * bytes, gap * bytes};
         wishes->bytes += runs * cd_round_up(channels * bytes, CD_LINE_BYTES);
     }
 }

@@ -27,8 +27,8 @@ typedef struct {
 } cd_correlation;
 
 typedef struct {
-    cd_source in;
-    cd_source other; // the weights; for a gradient, `out`
+    cd_supply in;
+    cd_supply other; // the weights; for a gradient, `out`
     cd_sink result;
     float *workspace;
 } cd_correlation_memory;
@@ -61,7 +61,7 @@ static inline void cd_wishes_clear(cd_wishes *wishes) {
 }
 
 // Wishes for the `channels` at each of a block of places, as far as there is room.
-void cd_wishes_add(cd_wishes *wishes, cd_source from, int64_t origin,
+void cd_wishes_add(cd_wishes *wishes, cd_supply from, int64_t origin,
                    const int64_t count[CD_PLACES], const int64_t step[CD_PLACES], int64_t channels);
 
 // Workers that divide the pixels of a gradient each sum into a copy of the weights. The first copy

@@ -9,6 +9,7 @@
 typedef struct {
     cd_device device;
     const cd_routines *routines;
+    bool multiplies_bf16;
     int threads;
     int64_t scratch_floats; // for each thread: what a kernel keeps in its core's cache
     float *scratch;
@@ -16,7 +17,7 @@ typedef struct {
     int64_t unbound_kernels;     // how many more of them the plan allows
 } cd_cpu;
 
-cd_cpu cd_cpu_outline(const cd_routines *routines, int threads);
+cd_cpu cd_cpu_outline(int level, int threads);
 
 static inline int64_t cd_cpu_scratch_bytes(const cd_cpu *cpu) {
     return cpu->scratch_floats * cpu->threads * 4;
@@ -28,25 +29,16 @@ static inline float *cd_cpu_scratch(const cd_cpu *cpu, int worker) {
 
 // Runs `work` once for each worker, on the caller alone if there is one. How work is divided
 // depends on nothing but the number of workers, so results repeat from run to run.
-typedef void cd_work(const void *job, int worker, int workers);
-void cd_cpu_parallel(const cd_cpu *cpu, int workers, cd_work *work, const void *job);
+typedef void cd_cpu_work(const void *job, int worker, int workers);
+void cd_cpu_parallel(const cd_cpu *cpu, int workers, cd_cpu_work *work, const void *job);
 
 // How many workers it pays to wake for so many cycles of one core.
 int cd_cpu_workers(const cd_cpu *cpu, double cycles);
-
-// Piece `index` of `pieces` nearly equal ones.
-static inline cd_range cd_piece(int64_t extent, int64_t pieces, int64_t index) {
-    return (cd_range){extent * index / pieces, extent * (index + 1) / pieces};
-}
 
 // The smallest multiple of `unit` that covers `extent` in as few blocks as `most` would.
 static inline int64_t cd_even_block(int64_t extent, int64_t most, int64_t unit) {
     int64_t blocks = cd_ceil_divide(extent, cd_max(most / unit, 1) * unit);
     return cd_round_up(cd_ceil_divide(extent, blocks), unit);
-}
-
-static inline int64_t cd_common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? a : cd_common_divisor(b, a % b);
 }
 
 // An odd number of cache lines: rows this far apart spread over all the sets of a cache.
@@ -74,5 +66,10 @@ typedef struct {
     double cycles;
     bool by_library;
 } cd_conv_cost;
+
+// Of one multiply-add in a product that is so many vectors wide. A lone one waits on its own sums.
+static inline double cd_multiply_cycles(int64_t vectors) {
+    return vectors == 1 ? 0.75 : 0.53;
+}
 
 cd_conv_cost cd_cpu_conv_cost(const cd_cpu *cpu, const cd_conv_shape *given);

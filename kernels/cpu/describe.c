@@ -5,14 +5,8 @@
 #define CYCLES_PER_SECOND 4e9
 #define GIGA 1e9
 
-// The machine is plain data, so the instruction set is read back from its rate.
 static cd_cpu outline_of(const cd_machine *machine) {
-    const cd_routines *routines = &cd_routines_baseline;
-#ifdef __x86_64__
-    double lanes = machine->flops_per_second / (4 * CYCLES_PER_SECOND * machine->threads);
-    routines = lanes > 12 ? &cd_routines_avx512 : lanes > 6 ? &cd_routines_avx2 : routines;
-#endif
-    return cd_cpu_outline(routines, machine->threads);
+    return cd_cpu_outline(machine->cpu_level, machine->threads);
 }
 
 static int64_t conv_workspace_bytes(const cd_machine *machine, const cd_conv_shape *shape) {
@@ -31,7 +25,9 @@ static bool conv_binds(const cd_machine *machine, const cd_conv_shape *shape) {
 }
 
 void cd_cpu_describe(cd_machine *machine) {
-    cd_cpu cpu = cd_cpu_outline(cd_routines_choose(), machine->threads);
+    if (machine->cpu_level == 0)
+        machine->cpu_level = cd_cpu_level();
+    cd_cpu cpu = outline_of(machine);
     double threads = cpu.threads,
            node_threads = threads * (double)cd_max(machine->ranks_per_node, 1);
     double node_bytes_per_second = 200 * GIGA;

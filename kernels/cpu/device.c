@@ -12,25 +12,32 @@
 #define HUGE_PAGE_BYTES (2 * CD_MIB)
 #define PAGE_BYTES (4 * CD_KIB)
 
-const cd_routines *cd_routines_choose(void) {
+enum { BASELINE = 1, AVX2, AVX512, AVX512_BF16 };
+
+int cd_cpu_level(void) {
 #ifdef __x86_64__
     const char *cap = getenv("CONVDIST_ISA");
     bool below_avx2 = cap && strcmp(cap, "baseline") == 0;
     bool below_avx512 = below_avx2 || (cap && strcmp(cap, "avx2") == 0);
     if (!below_avx512 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq"))
-        return &cd_routines_avx512;
+        return __builtin_cpu_supports("avx512bf16") ? AVX512_BF16 : AVX512;
     if (!below_avx2 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return &cd_routines_avx2;
+        return AVX2;
 #endif
-    return &cd_routines_baseline;
+    return BASELINE;
 }
 
-cd_cpu cd_cpu_outline(const cd_routines *routines, int threads) {
+cd_cpu cd_cpu_outline(int level, int threads) {
+    const cd_routines *routines = &cd_routines_baseline;
+#ifdef __x86_64__
+    routines = level >= AVX512 ? &cd_routines_avx512 : level == AVX2 ? &cd_routines_avx2 : routines;
+#endif
     threads = threads > 1 ? threads : 1;
     // Many threads get less each, so that small memory limits hold on large machines.
     int64_t bytes = cd_min(CD_MIB, cd_max(320 * CD_KIB, 16 * CD_MIB / threads));
     return (cd_cpu){.routines = routines,
+                    .multiplies_bf16 = level == AVX512_BF16,
                     .threads = threads,
                     .scratch_floats = bytes / PAGE_BYTES * PAGE_BYTES / 4};
 }
@@ -40,7 +47,7 @@ int cd_cpu_workers(const cd_cpu *cpu, double cycles) {
     return worth >= cpu->threads ? cpu->threads : worth < 2 ? 1 : (int)worth;
 }
 
-void cd_cpu_parallel(const cd_cpu *cpu, int workers, cd_work *work, const void *job) {
+void cd_cpu_parallel(const cd_cpu *cpu, int workers, cd_cpu_work *work, const void *job) {
     if (workers == 1) {
         work(job, 0, 1);
         return;
@@ -58,7 +65,7 @@ typedef struct {
 
 static void touch_pages(const void *job, int worker, int workers) {
     const pages *all = job;
-    cd_range mine = cd_piece(cd_ceil_divide(all->bytes, PAGE_BYTES), workers, worker);
+    cd_span mine = cd_share(cd_ceil_divide(all->bytes, PAGE_BYTES), worker, workers);
     for (int64_t page = mine.begin; page < mine.end; page++)
         all->data[page * PAGE_BYTES] = 0;
 }
@@ -133,7 +140,7 @@ cd_status cd_cpu_open(const cd_device_options *options, cd_device **device) {
     cd_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu)
         return CD_FAIL(CD_FAILED, "out of memory while opening the CPU device");
-    *cpu = cd_cpu_outline(cd_routines_choose(), options->threads);
+    *cpu = cd_cpu_outline(cd_cpu_level(), options->threads);
     cpu->unbound_kernels = options->bound_kernels;
     cpu->device = cd_reference_device();
     cpu->device.allocate = allocate;

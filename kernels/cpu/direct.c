@@ -5,7 +5,7 @@ typedef struct {
     const cd_correlation *sum;
     const cd_direct *plan;
     const cd_correlation_memory *memory;
-    cd_range boxes; // of a sum: those that this worker has a part in
+    cd_span boxes; // of a sum: those that this worker has a part in
 } job;
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     places pixels, taps;
     int64_t group, input, inputs, output, outputs;
     int64_t task, share;
-    cd_range turns; // the steps of the task, which are summed
+    cd_span turns; // the steps of the task, which are summed
     int64_t turn;
 } step;
 
@@ -39,7 +39,7 @@ static void set_strip(step *at, const cd_direct *plan, int64_t strip) {
 static void set_pixels(step *at, const job *work, int64_t box) {
     for (int axis = CD_W; axis >= 0; box /= work->plan->pieces[axis--]) {
         int64_t pieces = work->plan->pieces[axis];
-        cd_range range = cd_piece(work->sum->out.extent[axis], pieces, box % pieces);
+        cd_span range = cd_share(work->sum->out.extent[axis], box % pieces, pieces);
         at->pixels.begin[axis] = range.begin;
         at->pixels.count[axis] = range.end - range.begin;
     }
@@ -85,8 +85,8 @@ static patch find_patch(const job *work, const step *at) {
         int64_t first = at->pixels.begin[axis] * sum->stride[axis] - sum->before[axis] +
                         at->taps.begin[axis] * sum->dilation[axis];
         found.extent[axis] = cd_direct_patch_extent(sum, axis, at->pixels.count[axis], taps);
-        cd_range present = cd_range_of_multiples(-first, sum->in.extent[axis] - 1 - first, skip, 0,
-                                                 found.extent[axis]);
+        cd_span present = cd_span_of_multiples(-first, sum->in.extent[axis] - 1 - first, skip, 0,
+                                               found.extent[axis]);
         found.present.begin[axis] = present.begin;
         found.present.count[axis] = cd_max(present.end - present.begin, 0);
         found.step[axis] = skip * sum->in.step[axis];
@@ -113,7 +113,7 @@ static void copy_patch(const job *work, const patch *from, float *to, int64_t st
                 int64_t line[CD_PLACES] = {n, d, h, 0};
                 work->cpu->routines->widen(
                     to + offset_of(line, steps),
-                    cd_source_at(work->memory->in, from->origin + offset_of(line, from->step)),
+                    cd_supply_at(work->memory->in, from->origin + offset_of(line, from->step)),
                     &rows);
             }
 }
@@ -273,7 +273,7 @@ static step first_step(const job *work, int64_t task) {
     step at = {.task = task, .turns = {0, windows}};
     if (work->sum->gradient) {
         at.share = task / strips / windows;
-        at.turns = cd_piece(boxes, plan->shares, at.share);
+        at.turns = cd_share(boxes, at.share, plan->shares);
     }
     at.turn = at.turns.begin;
     set_strip(&at, plan, work->sum->gradient ? task % strips : task / boxes);
@@ -293,7 +293,7 @@ static void run_tasks(const void *given, int worker, int workers) {
     job mine = *(const job *)given, *work = &mine;
     const cd_direct *plan = work->plan;
     if (plan->by_pixels) {
-        mine.boxes = cd_piece(mine.boxes.end, workers, worker);
+        mine.boxes = cd_share(mine.boxes.end, worker, workers);
         if (mine.boxes.begin == mine.boxes.end)
             return;
     }
@@ -303,9 +303,9 @@ static void run_tasks(const void *given, int worker, int workers) {
     own.patch = own.partial + cd_direct_matrix_floats(work->cpu);
     int64_t each = work->sum->gradient ? cd_direct_windows(work->sum, plan) * plan->shares
                                        : mine.boxes.end - mine.boxes.begin;
-    cd_range tasks = {0, cd_direct_strips(plan) * each};
+    cd_span tasks = {0, cd_direct_strips(plan) * each};
     if (!plan->by_pixels)
-        tasks = cd_piece(tasks.end, workers, worker);
+        tasks = cd_share(tasks.end, worker, workers);
     bool packed = false;
     for (step at = first_step(work, tasks.begin); at.task < tasks.end;) {
         step next = step_after(work, at);

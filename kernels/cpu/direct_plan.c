@@ -17,10 +17,10 @@ static int64_t panel_of(const cd_cpu *cpu) {
     return cpu->routines->lanes * cpu->routines->panel_vectors;
 }
 
-// For each row and step of depth. A lone vector waits on its own sums, and lanewise ones on loads.
+// For each row and step of depth. Lanewise products wait on their loads.
 static double product_cycles(const cd_cpu *cpu, int64_t columns, bool lanewise) {
     int64_t vectors = vectors_of(cpu, columns);
-    return (double)vectors * (lanewise ? 0.8 : vectors == 1 ? 0.75 : 0.53);
+    return (double)vectors * (lanewise ? 0.8 : cd_multiply_cycles(vectors));
 }
 
 static void limit_taps(cd_direct *plan, int64_t most) {
@@ -105,10 +105,12 @@ static int axis_to_cut(const cd_correlation *sum, const cd_direct *plan,
     return best;
 }
 
-// Halves the taps on an axis where they lie further apart than the box is long.
+// Halves the taps on an axis where they lie further apart than the box is long, or where the
+// box cannot shrink.
 static bool thin_taps(const cd_correlation *sum, cd_direct *plan, const int64_t box[CD_PLACES]) {
     for (int axis = CD_D; axis < CD_PLACES; axis++)
-        if (plan->taps[axis] > 1 && box[axis] * sum->stride[axis] <= sum->dilation[axis]) {
+        if (plan->taps[axis] > 1 &&
+            (cd_places_volume(box) == 1 || box[axis] * sum->stride[axis] <= sum->dilation[axis])) {
             plan->taps[axis] = cd_ceil_divide(plan->taps[axis], 2);
             return true;
         }

@@ -43,12 +43,12 @@ static void find_pool_terms(const job *work, int i, int64_t position, axis_terms
     const cd_window *window = &work->kernel->max_pool.window;
     int64_t unit = i == 2 ? 1 : i == 1 ? window->size[2] : window->size[1] * window->size[2];
     if (!work->kernel->max_pool.backward) {
-        cd_range taps = cd_window_taps(window, i, position, &work->from->box);
+        cd_span taps = cd_window_taps(window, i, position, &work->from->box);
         for (int64_t tap = taps.begin; tap < taps.end; tap++)
             add_term(terms, cd_window_input(window, i, position, tap), (float)(tap * unit));
         return;
     }
-    cd_range readers = cd_window_readers(window, i, position, &work->from->box);
+    cd_span readers = cd_window_readers(window, i, position, &work->from->box);
     for (int64_t reader = readers.begin; reader < readers.end; reader++) {
         int64_t distance = position - cd_window_input(window, i, reader, 0);
         int64_t tap = distance / window->dilation[i];
@@ -85,7 +85,7 @@ static bool extend(run *last, const axis_terms *next) {
     return true;
 }
 
-static int64_t find_runs(const job *work, cd_range stretch, run *runs) {
+static int64_t find_runs(const job *work, cd_span stretch, run *runs) {
     int64_t count = 0;
     for (int64_t first = stretch.begin; first < cd_min(stretch.begin + work->period, stretch.end);
          first++)
@@ -156,12 +156,12 @@ static void gather_rows(const void *given, int worker, int workers) {
     starts.end[CD_W] = starts.begin[CD_W] + 1;
     starts.end[CD_C] = starts.begin[CD_C] + 1;
     int64_t rows = cd_box_volume(&starts), width = cd_box_extent(&work->to->box, CD_W), runs = 0;
-    cd_range tasks = cd_piece(rows * cd_ceil_divide(width, STRETCH), workers, worker);
+    cd_span tasks = cd_share(rows * cd_ceil_divide(width, STRETCH), worker, workers);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         if (task == tasks.begin || task % rows == 0) {
             int64_t first = starts.begin[CD_W] + task / rows * STRETCH;
             runs =
-                find_runs(work, (cd_range){first, cd_min(first + STRETCH, work->to->box.end[CD_W])},
+                find_runs(work, (cd_span){first, cd_min(first + STRETCH, work->to->box.end[CD_W])},
                           own->runs);
         }
         int64_t at[CD_AXES];

@@ -15,23 +15,13 @@ struct cd_bound_conv {
     int64_t workspace_bytes;
 };
 
-// Whether the library has native bf16 code for this processor, under these routines.
-static bool helps(const cd_routines *routines) {
-#ifdef __x86_64__
-    return routines == &cd_routines_avx512 && __builtin_cpu_supports("avx512bf16");
-#else
-    (void)routines;
-    return false;
-#endif
-}
-
 static double volume_of(const int64_t extent[CD_SPATIAL]) {
     return (double)extent[0] * (double)extent[1] * (double)extent[2];
 }
 
 cd_conv_cost cd_library_cost(const cd_cpu *cpu, const cd_conv_shape *shape) {
     cd_conv_cost none = {.cycles = INFINITY};
-    if (shape->precision != CD_PRECISION_BF16 || shape->groups != 1 || !helps(cpu->routines))
+    if (shape->precision != CD_PRECISION_BF16 || shape->groups != 1 || !cpu->multiplies_bf16)
         return none;
     for (int i = 0; i < CD_SPATIAL; i++) // beyond these, it falls back on slow code
         if (shape->size[i] > 7 || shape->dilation[i] > 1 ||

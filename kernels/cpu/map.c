@@ -95,10 +95,10 @@ static void run_block(cd_map_cursor *at, unsigned moved) {
 
 static void map_block(cd_map_cursor *at, unsigned moved) {
     const cd_map *map = at->plan->map;
-    cd_span part[CD_MAP_OUTPUTS];
+    cd_map_part part[CD_MAP_OUTPUTS];
     for (int k = 0, operand = map->inputs; k < map->outputs; k++, operand++) {
         const cd_view *view = &at->plan->call->operand[operand];
-        part[k] = cd_map_span(at, operand, ~0U);
+        part[k] = cd_map_part_of(at, operand, ~0U);
         if (at->plan->value[CD_VALUE_OPERAND + operand].in_place)
             at->value[CD_VALUE_OPERAND + operand].data =
                 (char *)view->data + part[k].origin * cd_type_bytes(view->type);
@@ -107,7 +107,7 @@ static void map_block(cd_map_cursor *at, unsigned moved) {
     for (int k = 0, operand = map->inputs; k < map->outputs; k++, operand++)
         if (!at->plan->value[CD_VALUE_OPERAND + operand].in_place)
             cd_map_store(at, operand, &part[k],
-                         (cd_source){at->value[CD_VALUE_OPERAND + operand].data, cd_map_type(map)},
+                         (cd_supply){at->value[CD_VALUE_OPERAND + operand].data, cd_map_type(map)},
                          part[k].columns);
 }
 
@@ -127,7 +127,7 @@ static void start_totals(cd_map_cursor *at, cd_map_totals *all) {
 static void store_totals(const cd_map_cursor *at, cd_map_totals *all) {
     const cd_map_plan *plan = at->plan;
     for (int k = 0; k < plan->map->outputs; k++) {
-        cd_span part = cd_map_span(at, plan->map->inputs + k, plan->kept);
+        cd_map_part part = cd_map_part_of(at, plan->map->inputs + k, plan->kept);
         cd_reduction reduction = plan->map->reduction[k];
         double *totals = all->totals[k];
         int64_t width = part.columns;
@@ -138,7 +138,7 @@ static void store_totals(const cd_map_cursor *at, cd_map_totals *all) {
             plan->routines->join_across(totals, part.rows, width, reduction);
             part.columns = width = 1;
         }
-        cd_map_store(at, plan->map->inputs + k, &part, (cd_source){totals, CD_F64}, width);
+        cd_map_store(at, plan->map->inputs + k, &part, (cd_supply){totals, CD_F64}, width);
     }
 }
 
@@ -161,7 +161,7 @@ static void run_blocks(const void *given, int worker, int workers) {
     place_values(&at, (char *)(ledger + 1), 0, plan->map->length);
     place_values(&at, (char *)(ledger + 1), CD_VALUE_OPERAND,
                  plan->map->inputs + plan->map->outputs);
-    cd_range mine = cd_piece(work->blocks, workers, worker);
+    cd_span mine = cd_share(work->blocks, worker, workers);
     seek(&at, mine.begin);
     int64_t done = mine.begin % plan->group_blocks, across = plan->blocks[plan->inner];
     cd_map_totals *totals = done ? &ledger->carried : &ledger->own;
@@ -191,7 +191,7 @@ static void join_workers(const job *work, int workers) {
     cd_map_cursor at = {.plan = plan, .run = 1};
     cd_map_totals *open = &ledger_of(work, 0)->own;
     for (int worker = 1; worker < workers; worker++) {
-        cd_range mine = cd_piece(work->blocks, workers, worker);
+        cd_span mine = cd_share(work->blocks, worker, workers);
         int64_t group_end = cd_round_up(mine.begin, plan->group_blocks);
         cd_map_ledger *ledger = ledger_of(work, worker);
         if (group_end > mine.begin) {

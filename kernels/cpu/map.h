@@ -15,7 +15,7 @@ enum { CD_WALK_POSITION = CD_OPERANDS, CD_WALK_COUNTER = CD_WALK_POSITION + CD_A
 typedef struct {
     int64_t origin, step[CD_AXES];
     unsigned axes; // a bit for each axis on which it moves
-} cd_walk;
+} cd_map_walk;
 
 // The machine's values are the instructions' results, then the operands.
 enum { CD_VALUE_OPERAND = CD_MAP_LENGTH, CD_VALUES = CD_VALUE_OPERAND + CD_OPERANDS };
@@ -47,7 +47,7 @@ typedef struct {
     const cd_map *map;
     const cd_routines *routines;
     bool reduces;
-    cd_walk walk[CD_WALKS];
+    cd_map_walk walk[CD_WALKS];
     int64_t extent[CD_AXES], block[CD_AXES], blocks[CD_AXES];
     int order[CD_AXES];   // of the loops over blocks, outermost first; reduced axes come last
     int inner;            // the axis that changes from each block to the next
@@ -79,7 +79,7 @@ typedef struct {
 // The part of a walk in the block.
 typedef struct {
     int64_t origin, rows, columns, row_step, column_step;
-} cd_span;
+} cd_map_part;
 
 // On axes outside `axes` the block is taken at its full size, so that a value serves later ones
 // too.
@@ -95,11 +95,11 @@ static inline int64_t cd_map_count(const cd_map_cursor *at, unsigned axes) {
     return cd_map_extent(at, CD_MAP_ROWS, axes) * cd_map_extent(at, CD_MAP_COLUMNS, axes);
 }
 
-static inline cd_span cd_map_span(const cd_map_cursor *at, int index, unsigned axes) {
-    const cd_walk *walk = &at->plan->walk[index];
-    cd_span part = {walk->origin, cd_map_extent(at, CD_MAP_ROWS, axes),
-                    cd_map_extent(at, CD_MAP_COLUMNS, axes), walk->step[CD_MAP_ROWS],
-                    walk->step[CD_MAP_COLUMNS]};
+static inline cd_map_part cd_map_part_of(const cd_map_cursor *at, int index, unsigned axes) {
+    const cd_map_walk *walk = &at->plan->walk[index];
+    cd_map_part part = {walk->origin, cd_map_extent(at, CD_MAP_ROWS, axes),
+                        cd_map_extent(at, CD_MAP_COLUMNS, axes), walk->step[CD_MAP_ROWS],
+                        walk->step[CD_MAP_COLUMNS]};
     for (int axis = 0; axis < CD_AXES; axis++)
         part.origin += at->index[axis] * walk->step[axis];
     return part;
@@ -113,5 +113,5 @@ static inline cd_type cd_map_type(const cd_map *map) {
 void cd_map_fetch(cd_map_cursor *at, int instruction);
 
 // Writes rows that lie `from_step` apart to an operand.
-void cd_map_store(const cd_map_cursor *at, int operand, const cd_span *part, cd_source from,
+void cd_map_store(const cd_map_cursor *at, int operand, const cd_map_part *part, cd_supply from,
                   int64_t from_step);

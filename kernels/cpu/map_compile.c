@@ -42,7 +42,7 @@ static void give_buffer(compiler *state, int index, cd_pace pace) {
 
 // Whether each block of an operand is one run of memory, in a type that the machine takes.
 static bool lies_flat(const cd_map_plan *plan, int operand, bool inner) {
-    const cd_walk *walk = &plan->walk[operand];
+    const cd_map_walk *walk = &plan->walk[operand];
     cd_type type = plan->call->operand[operand].type;
     return (type == cd_map_type(plan->map) || (type == CD_BF16 && inner && !plan->map->wide)) &&
            plan->map->divisor[operand][CD_C] <= 1 && walk->step[CD_MAP_COLUMNS] == 1 &&
@@ -66,7 +66,7 @@ static void use_in_place(compiler *state, int index, int operand, bool inner) {
 
 static const void *start_of(const cd_map_plan *plan, int operand) {
     const cd_view *view = &plan->call->operand[operand];
-    return cd_source_at((cd_source){view->data, view->type}, plan->walk[operand].origin).data;
+    return cd_supply_at((cd_supply){view->data, view->type}, plan->walk[operand].origin).data;
 }
 
 // Whether a store after instruction `done` would replace an input that is still to be read.

@@ -2,12 +2,12 @@
 #include "kernels/arithmetic/map.h"
 #include "kernels/cpu/map.h"
 
-static int64_t span_at(const cd_span *part, int64_t row, int64_t column) {
+static int64_t span_at(const cd_map_part *part, int64_t row, int64_t column) {
     return part->origin + row * part->row_step + column * part->column_step;
 }
 
 // The rows of a block are too short and too few for the processor to see them coming.
-static void fetch_ahead(const cd_map_cursor *at, int operand, const cd_span *part) {
+static void fetch_ahead(const cd_map_cursor *at, int operand, const cd_map_part *part) {
     const cd_map_plan *plan = at->plan;
     const cd_view *view = &plan->call->operand[operand];
     int64_t step = plan->walk[operand].step[plan->inner] * plan->block[plan->inner];
@@ -21,7 +21,7 @@ static void fetch_ahead(const cd_map_cursor *at, int operand, const cd_span *par
     }
 }
 
-static void load(cd_map_cursor *at, int instruction, const cd_span *part) {
+static void load(cd_map_cursor *at, int instruction, const cd_map_part *part) {
     const cd_map_plan *plan = at->plan;
     int operand = plan->map->code[instruction].a;
     const cd_view *view = &plan->call->operand[operand];
@@ -30,13 +30,13 @@ static void load(cd_map_cursor *at, int instruction, const cd_span *part) {
     if (divisor <= 1 && !plan->map->wide && view->type != CD_F64 && part->column_step <= 1) {
         fetch_ahead(at, operand, part);
         (part->column_step ? plan->routines->widen : plan->routines->stretch)(
-            to, cd_source_at((cd_source){view->data, view->type}, part->origin),
+            to, cd_supply_at((cd_supply){view->data, view->type}, part->origin),
             &(cd_rows){part->rows, part->columns, part->row_step, part->columns});
         return;
     }
-    cd_span channel = {0};
+    cd_map_part channel = {0};
     if (divisor > 1)
-        channel = cd_map_span(at, CD_WALK_POSITION + CD_C, plan->value[instruction].axes);
+        channel = cd_map_part_of(at, CD_WALK_POSITION + CD_C, plan->value[instruction].axes);
     cd_type type = cd_map_type(plan->map);
     for (int64_t i = 0; i < part->rows; i++)
         for (int64_t j = 0; j < part->columns; j++) {
@@ -47,10 +47,10 @@ static void load(cd_map_cursor *at, int instruction, const cd_span *part) {
         }
 }
 
-static void draw(cd_map_cursor *at, int instruction, const cd_span *counter) {
+static void draw(cd_map_cursor *at, int instruction, const cd_map_part *counter) {
     const cd_map_plan *plan = at->plan;
     uint64_t stream = (uint64_t)plan->map->code[instruction].constant;
-    cd_span sample = cd_map_span(at, CD_WALK_POSITION + CD_N, plan->value[instruction].axes);
+    cd_map_part sample = cd_map_part_of(at, CD_WALK_POSITION + CD_N, plan->value[instruction].axes);
     cd_type type = cd_map_type(plan->map);
     void *to = at->value[instruction].data;
     bool runs = type == CD_F32 && sample.column_step == 0 && counter->column_step == 1;
@@ -66,7 +66,7 @@ static void draw(cd_map_cursor *at, int instruction, const cd_span *counter) {
         }
 }
 
-static void count_up(void *to, cd_type type, const cd_span *part) {
+static void count_up(void *to, cd_type type, const cd_map_part *part) {
     for (int64_t i = 0; i < part->rows; i++)
         for (int64_t j = 0; j < part->columns; j++)
             cd_number_store(to, type, i * part->columns + j, (double)span_at(part, i, j));
@@ -86,7 +86,7 @@ void cd_map_fetch(cd_map_cursor *at, int instruction) {
     int walk = code->op == CD_OP_LOAD     ? code->a
                : code->op == CD_OP_RANDOM ? CD_WALK_COUNTER
                                           : CD_WALK_POSITION + code->a;
-    cd_span part = cd_map_span(at, walk, plan->value[instruction].axes);
+    cd_map_part part = cd_map_part_of(at, walk, plan->value[instruction].axes);
     int own = code->op == CD_OP_LOAD && plan->value[CD_VALUE_OPERAND + walk].in_place
                   ? CD_VALUE_OPERAND + walk
                   : instruction;
@@ -107,7 +107,7 @@ void cd_map_fetch(cd_map_cursor *at, int instruction) {
         count_up(at->value[instruction].data, cd_map_type(plan->map), &part);
 }
 
-void cd_map_store(const cd_map_cursor *at, int operand, const cd_span *part, cd_source from,
+void cd_map_store(const cd_map_cursor *at, int operand, const cd_map_part *part, cd_supply from,
                   int64_t from_step) {
     const cd_view *view = &at->plan->call->operand[operand];
     if (from.type == CD_F32 && view->type != CD_F64 && part->column_step == 1) {

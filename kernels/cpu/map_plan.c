@@ -24,9 +24,9 @@ static unsigned walks_of(const cd_map *map, const cd_instruction *leaf) {
          left &= left - 1)
 
 // A divided operand's channel is left out: it is found from the position.
-static cd_walk start_walk(const cd_call *call, int index) {
+static cd_map_walk start_walk(const cd_call *call, int index) {
     const cd_map *map = call->kernel->map;
-    cd_walk walk = {0};
+    cd_map_walk walk = {0};
     for (int64_t axis = CD_C, counted = 1; axis >= 0; counted *= map->extent[axis--]) {
         if (index < CD_WALK_POSITION) {
             const cd_view *view = &call->operand[index];
@@ -60,7 +60,7 @@ static void merge_axes(cd_map_plan *plan, unsigned walks) {
         }
         plan->extent[--filled] = extent;
         EACH_BIT(w, walks) {
-            cd_walk *walk = &plan->walk[w];
+            cd_map_walk *walk = &plan->walk[w];
             walk->step[filled] = walk->step[axis];
             walk->axes |= walk->step[filled] ? bit(filled) : 0;
         }

@@ -15,7 +15,7 @@ enum {
 typedef struct {
     const void *data;
     cd_type type;
-} cd_source;
+} cd_supply;
 
 // Where results go, and what happens to them on the way.
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     cd_type type;
     bool relu;
     const float *bias; // one for each column, or NULL
-    cd_source gate;    // laid out as `data`; its data is NULL if there is none
+    cd_supply gate;    // laid out as `data`; its data is NULL if there is none
 } cd_sink;
 
 // Rows of `columns` consecutive elements.
@@ -130,7 +130,7 @@ typedef struct {
 typedef struct {
     const cd_term *term;
     int64_t terms, pixels, channels;
-    cd_source from;
+    cd_supply from;
     cd_sink to;
     float *taps; // written by `maximum` unless NULL; read by `route`
     int64_t from_step, to_step, tap_step;
@@ -142,17 +142,17 @@ typedef struct {
 
     void (*multiply)(const cd_product *product);
     // Into the panels of a product's B, and back from padded rows `step` apart.
-    void (*pack)(float *to, cd_source from, const cd_matrix *matrix);
+    void (*pack)(float *to, cd_supply from, const cd_matrix *matrix);
     void (*unpack)(float *to, const cd_matrix *matrix, const float *from, int64_t step);
 
     // These two fill whole vectors, so they may write zeros or copies past the end of a row.
-    void (*widen)(float *to, cd_source from, const cd_rows *rows);
-    void (*stretch)(float *to, cd_source from, const cd_rows *rows); // a row is one value, repeated
+    void (*widen)(float *to, cd_supply from, const cd_rows *rows);
+    void (*stretch)(float *to, cd_supply from, const cd_rows *rows); // a row is one value, repeated
     void (*narrow)(const cd_sink *to, const float *from, const cd_rows *rows);
 
     // Winograd's three transforms: of the windowed operand, of the other one, and of the result.
-    void (*spread)(float *points, cd_source from, const cd_tile *tile);
-    void (*evaluate)(float *points, cd_source from, const cd_tile *tile);
+    void (*spread)(float *points, cd_supply from, const cd_tile *tile);
+    void (*evaluate)(float *points, cd_supply from, const cd_tile *tile);
     void (*collect)(const cd_sink *to, const float *points, const cd_tile *tile);
 
     void (*compute)(const cd_strips *strips);
@@ -168,9 +168,6 @@ typedef struct {
 
 extern const cd_routines cd_routines_avx512, cd_routines_avx2, cd_routines_baseline;
 
-// The best that this processor runs. CONVDIST_ISA=avx2 or baseline caps the choice.
-const cd_routines *cd_routines_choose(void);
-
 // Panels are equally wide but for the last, so that none is left very narrow.
 CD_INLINE int64_t cd_panel_width(int64_t columns, int64_t lanes, int64_t panel_vectors) {
     uint32_t vectors = (uint32_t)(columns + lanes - 1) / (uint32_t)lanes;
@@ -178,7 +175,7 @@ CD_INLINE int64_t cd_panel_width(int64_t columns, int64_t lanes, int64_t panel_v
     return panels ? (vectors + panels - 1) / panels * lanes : lanes;
 }
 
-CD_INLINE cd_source cd_source_at(cd_source source, int64_t offset) {
+CD_INLINE cd_supply cd_supply_at(cd_supply source, int64_t offset) {
     if (source.data)
         source.data = (const char *)source.data + offset * cd_type_bytes(source.type);
     return source;
@@ -186,7 +183,7 @@ CD_INLINE cd_source cd_source_at(cd_source source, int64_t offset) {
 
 CD_INLINE cd_sink cd_sink_at(cd_sink sink, int64_t offset, int64_t column) {
     sink.data = (char *)sink.data + offset * cd_type_bytes(sink.type);
-    sink.gate = cd_source_at(sink.gate, offset);
+    sink.gate = cd_supply_at(sink.gate, offset);
     if (sink.bias)
         sink.bias += column;
     return sink;

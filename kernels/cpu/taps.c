@@ -55,13 +55,12 @@ typedef struct {
     const cd_correlation *sum;
     const cd_taps *plan;
     float *sums, *terms;
-    cd_range chunk;
+    cd_span chunk;
 } job;
 
 // Adds the terms of inputs `along` of one row, the first of which are at `terms`, for one row of
 // taps.
-static void add_row(const job *work, float *sums, const float *terms, cd_range along,
-                    cd_range mine) {
+static void add_row(const job *work, float *sums, const float *terms, cd_span along, cd_span mine) {
     const cd_correlation *sum = work->sum;
     int64_t channels = sum->out.channels, columns = work->plan->product.out.channels;
     for (int64_t tap = 0; tap < sum->size[CD_W]; tap++) {
@@ -83,10 +82,10 @@ static void add_terms(const void *given, int worker, int workers) {
     const cd_correlation *sum = work->sum;
     const int64_t *extent = sum->in.extent, tap_step = work->plan->tap_step;
     int64_t first_tap = tap_step < 0 ? (1 - cd_places_volume(sum->size)) * tap_step : 0;
-    cd_range mine = cd_piece(sum->out.extent[CD_W], workers, worker);
+    cd_span mine = cd_share(sum->out.extent[CD_W], worker, workers);
     for (int64_t pixel = work->chunk.begin; pixel < work->chunk.end;) {
         int64_t row = pixel / extent[CD_W], start = row * extent[CD_W];
-        cd_range along = {pixel - start, cd_min(work->chunk.end - start, extent[CD_W])};
+        cd_span along = {pixel - start, cd_min(work->chunk.end - start, extent[CD_W])};
         const float *terms = work->terms + first_tap +
                              (pixel - work->chunk.begin) * work->plan->product.out.channels;
         for (int64_t tap = 0; tap < sum->size[CD_D] * sum->size[CD_H]; tap++) {
@@ -110,13 +109,13 @@ void cd_taps_run(const cd_cpu *cpu, const cd_correlation *sum, const cd_taps *pl
     memset(work.sums, 0, (size_t)sums_floats(sum) * sizeof *work.sums);
     cd_correlation product = plan->product;
     for (int64_t pixels = cd_places_volume(sum->in.extent); work.chunk.end < pixels;) {
-        work.chunk = (cd_range){work.chunk.end, cd_min(work.chunk.end + plan->chunk, pixels)};
+        work.chunk = (cd_span){work.chunk.end, cd_min(work.chunk.end + plan->chunk, pixels)};
         int64_t count = product.in.extent[CD_W] = product.out.extent[CD_W] =
             work.chunk.end - work.chunk.begin;
         cd_direct direct = cd_direct_plan(cpu, &product, 0);
         cd_direct_run(cpu, &product, &direct,
                       &(cd_correlation_memory){
-                          .in = cd_source_at(memory->in, work.chunk.begin * sum->in.channels),
+                          .in = cd_supply_at(memory->in, work.chunk.begin * sum->in.channels),
                           .other = memory->other,
                           .result = {.data = work.terms}});
         cd_cpu_parallel(cpu, cd_cpu_workers(cpu, (double)(count * product.out.channels)), add_terms,

@@ -63,8 +63,8 @@ static bool find_tile(const job *work, int64_t index, const band *of, cd_tile *t
                     first_tap(work, of->part, i) * dilation;
         tile->points[i] = points;
         tile->length[i] = input ? points : (int)length;
-        cd_range present = cd_range_of_multiples(-first, image->extent[axis] - 1 - first, skip, 0,
-                                                 tile->length[i]);
+        cd_span present =
+            cd_span_of_multiples(-first, image->extent[axis] - 1 - first, skip, 0, tile->length[i]);
         any &= present.begin < present.end;
         tile->begin[i] = (int)cd_min(present.begin, points);
         tile->end[i] = (int)cd_max(present.end, 0);
@@ -76,7 +76,7 @@ static bool find_tile(const job *work, int64_t index, const band *of, cd_tile *t
 }
 
 // Transforms a block of tiles of the input, or of a gradient's `out`.
-static void load_tiles(const job *work, float *points, cd_range tiles, const band *of) {
+static void load_tiles(const job *work, float *points, cd_span tiles, const band *of) {
     const cd_routines *routines = work->cpu->routines;
     size_t bytes = (size_t)cd_round_up(of->channels, routines->lanes) * sizeof *points;
     for (int64_t index = tiles.begin; index < tiles.end; index++) {
@@ -108,7 +108,7 @@ static cd_tile window_tile(const job *work, int64_t part, int64_t channels) {
 }
 
 // Wishes for the pixels of some tiles, but for those that the tile before has on the last axis.
-static void wish_tiles(const job *work, cd_wishes *wishes, cd_source from, cd_range tiles,
+static void wish_tiles(const job *work, cd_wishes *wishes, cd_supply from, cd_span tiles,
                        const band *of) {
     cd_tile tile, next;
     if (of->channels < CD_MOST_LANES && of->input && work->sum->stride[CD_W] > 1)
@@ -133,8 +133,8 @@ static void wish_tiles(const job *work, cd_wishes *wishes, cd_source from, cd_ra
     }
 }
 
-static cd_range block_at(const job *work, int64_t first, cd_range mine) {
-    return (cd_range){first, cd_min(first + work->plan->tile_block, mine.end)};
+static cd_span block_at(const job *work, int64_t first, cd_span mine) {
+    return (cd_span){first, cd_min(first + work->plan->tile_block, mine.end)};
 }
 
 // ---- The sum: for each strip of outputs, its weights are transformed and then all tiles run.
@@ -155,8 +155,8 @@ static void transform_weights(const void *given, int worker, int workers) {
                                                    (longest[0] * longest[1] * longest[2] * width));
     int64_t blocks = cd_ceil_divide(inputs, at_once), list[CD_MOST_POINTS * CHANNELS_AT_ONCE];
     float *packed = cd_cpu_scratch(work->cpu, worker);
-    cd_range tasks =
-        cd_piece(parts * blocks * cd_ceil_divide(work->outputs, width), workers, worker);
+    cd_span tasks =
+        cd_share(parts * blocks * cd_ceil_divide(work->outputs, width), worker, workers);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t input = task % blocks * at_once, count = cd_min(at_once, inputs - input);
         int64_t part = task / blocks % parts, column = task / blocks / parts * width;
@@ -178,7 +178,7 @@ static void transform_weights(const void *given, int worker, int workers) {
         float *points =
             work->memory->workspace + column * parts * inputs + (part * inputs + input) * width;
         for (int64_t k = 0; k < (padded == width ? 1 : count); k++)
-            routines->evaluate(points + k * width, (cd_source){packed + k * padded, CD_F32}, &tile);
+            routines->evaluate(points + k * width, (cd_supply){packed + k * padded, CD_F32}, &tile);
     }
 }
 
@@ -216,9 +216,9 @@ static void sum_tiles(const void *given, int worker, int workers) {
     band in = {true, 0, work->group * sum->in.channels, sum->in.channels};
     band out = {false, 0, work->group * sum->out.channels + work->output, work->outputs};
     cd_sink result = cd_sink_at(work->memory->result, 0, out.channel);
-    cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), workers, worker);
+    cd_span mine = cd_share(cd_places_volume(work->plan->tiles), worker, workers);
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
-        cd_range tiles = block_at(work, first, mine);
+        cd_span tiles = block_at(work, first, mine);
         product.rows = tiles.end - first;
         cd_wishes_clear(&wishes);
         for (in.part = 0; in.part < parts; in.part++) {
@@ -226,7 +226,7 @@ static void sum_tiles(const void *given, int worker, int workers) {
             wish_tiles(work, &wishes, work->memory->in, block_at(work, tiles.end, mine), &in);
         }
         wish_tiles(work, &wishes, result.gate, tiles, &out);
-        wish_tiles(work, &wishes, (cd_source){result.data, result.type}, tiles, &out);
+        wish_tiles(work, &wishes, (cd_supply){result.data, result.type}, tiles, &out);
         product.wished_bytes = wishes.bytes / work->layout.points;
         multiply_points(work, &product, own);
         for (int64_t i = 0; i < product.rows; i++) {
@@ -262,11 +262,11 @@ static void sum_gradient(const job *work, const gradient_task *task, float *own,
         .sink_step = layout->inputs,
         .wishes = &wishes,
     };
-    cd_range mine = cd_piece(cd_places_volume(work->plan->tiles), work->plan->shares, task->share);
+    cd_span mine = cd_share(cd_places_volume(work->plan->tiles), task->share, work->plan->shares);
     band in = {true, task->part, task->group * sum->in.channels + task->input, task->inputs};
     band out = {false, 0, task->group * sum->out.channels + task->output, task->outputs};
     for (int64_t first = mine.begin; first < mine.end; first += work->plan->tile_block) {
-        cd_range tiles = block_at(work, first, mine);
+        cd_span tiles = block_at(work, first, mine);
         load_tiles(work, own + layout->in_origin, tiles, &in);
         load_tiles(work, own + layout->out_origin, tiles, &out);
         tiles = block_at(work, tiles.end, mine);
@@ -293,7 +293,7 @@ static void gradient_tasks(const void *given, int worker, int workers) {
     int64_t parts = cd_winograd_parts(plan);
     int64_t across = parts * cd_ceil_divide(sum->in.channels, plan->input_block);
     int64_t down = cd_ceil_divide(sum->out.channels, plan->output_block);
-    cd_range tasks = cd_piece(plan->shares * sum->groups * down * across, workers, worker);
+    cd_span tasks = cd_share(plan->shares * sum->groups * down * across, worker, workers);
     for (int64_t index = tasks.begin; index < tasks.end; index++) {
         gradient_task task = {.part = index % parts,
                               .input = index % across / parts * plan->input_block,

@@ -40,7 +40,7 @@ static double transform_cycles(const cd_winograd *plan) {
 
 static double product_cycles(const cd_cpu *cpu, int64_t rows, int64_t columns, int64_t depth) {
     int64_t vectors = cd_ceil_divide(columns, cpu->routines->lanes);
-    double each = vectors == 1 ? 0.75 : 0.53;
+    double each = cd_multiply_cycles(vectors);
     return (double)cd_round_up(rows, 2) * ((double)vectors * ((double)depth * each + 1) + 3) + 60;
 }
 

@@ -24,7 +24,7 @@ typedef enum {
     CD_WALK_ALIGNED, // by 1, and one aligned access covers the vector
     CD_WALK_STRIDED,
     CD_WALK_DIVIDED, // by the channel over a divisor
-} cd_walk;
+} cd_thread_walk;
 
 // It holds only int32_t, so it is hashed as memory and written out as a flat list of numbers.
 typedef struct {

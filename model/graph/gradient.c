@@ -17,21 +17,25 @@ static bool is_relu(const cd_node *node) {
 }
 
 // A ReLU commutes with a max pool. After the pool it has fewer values to touch and to keep.
-static void move_relus_after_pools(cd_graph *graph, const int *users) {
+static void move_relus_after_pools(cd_pool *pool, cd_graph *graph, const int *users) {
+    int *readers = CD_NEW(pool, int, graph->node_count); // those that feed no loss too
+    for (cd_value value = 1; value < graph->node_count; value++)
+        for (int i = 0; i < graph->nodes[value].argument_count; i++)
+            readers[graph->nodes[value].arguments[i]]++;
     for (cd_value value = 1; value < graph->node_count; value++) {
         cd_node *second = &graph->nodes[value];
         if (second->kind != CD_NODE_KERNEL || second->kernel.kind != CD_KERNEL_MAX_POOL)
             continue;
         cd_value between = second->arguments[0];
         cd_node *first = &graph->nodes[between];
-        if (!is_relu(first) || users[between] != 1 || users[value] == 0)
+        if (!is_relu(first) || readers[between] != 1 || users[value] == 0)
             continue;
-        cd_node relu = *first, pool = *second;
-        pool.arguments[0] = relu.arguments[0];
+        cd_node relu = *first, pooling = *second;
+        pooling.arguments[0] = relu.arguments[0];
         relu.arguments[0] = between;
-        relu.shape = pool.shape;
-        relu.layer = pool.layer;
-        *first = pool;
+        relu.shape = pooling.shape;
+        relu.layer = pooling.layer;
+        *first = pooling;
         *second = relu;
     }
 }
@@ -292,7 +296,7 @@ const cd_value *cd_graph_gradients(cd_graph *graph, cd_value loss) {
                             .trained = CD_NEW(&pool, bool, count),
                             .gradient = CD_NEW(&pool, cd_value, count),
                             .recalled = CD_NEW(&pool, cd_value, count)};
-    move_relus_after_pools(graph, backward.users);
+    move_relus_after_pools(&pool, graph, backward.users);
     choose_kept(&pool, graph, backward.users);
     mark_trained(&backward);
 

@@ -1,7 +1,7 @@
 // The one rule that says, along an axis, what a range of an iteration space touches of a tensor.
 #pragma once
 
-#include "base/number.h"
+#include "base/box.h"
 
 // The axes of an iteration space. Filter and channel are the layer's output and input channels;
 // a primitive with one channel axis calls it filter.
@@ -16,10 +16,6 @@ typedef enum {
 } cd_cut;
 
 extern const char *const cd_cut_names[CD_CUTS];
-
-typedef struct {
-    int64_t begin, end;
-} cd_span;
 
 typedef enum {
     CD_ENDS_CLIP,  // what lies outside the tensor is left out

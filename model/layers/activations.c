@@ -210,7 +210,7 @@ const cd_layer_type cd_dropout_layer = {
 
 static cd_status lower_prelu(cd_lowering *lowering, const cd_layer *layer) {
     (void)layer;
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     int64_t channels = cd_value_channels(lowering->graph, x.value);
     cd_value slope = cd_lowering_state(
         lowering, "weight", cd_state_filled(lowering->pool, CD_STATE_PARAMETER, channels, 0.25));

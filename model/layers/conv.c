@@ -123,7 +123,7 @@ static cd_status lower_conv_transpose(cd_lowering *lowering, const cd_layer *lay
 }
 
 static cd_status lower_dense(cd_lowering *lowering, const cd_layer *layer) {
-    cd_tensor input = cd_lowering_input(lowering, 0);
+    cd_layer_value input = cd_lowering_input(lowering, 0);
     cd_value x = input.unflattened ? input.unflattened : input.value;
     cd_shape shape = cd_value_shape(lowering->graph, x);
     if (!input.flat && cd_shape_pixels(&shape) > 1)

@@ -35,11 +35,11 @@ static cd_status refuse_pair(const cd_lowering *lowering, int first, int second)
 
 static cd_status lower_elementwise(cd_lowering *lowering, const cd_layer *layer, cd_op op) {
     cd_graph *graph = lowering->graph;
-    cd_tensor y = cd_lowering_input(lowering, 0);
+    cd_layer_value y = cd_lowering_input(lowering, 0);
     cd_shape shape = cd_value_shape(graph, y.value);
     int widest[CD_AXES] = {0}; // the input that has set each extent
     for (int i = 1; i < layer->input_count; i++) {
-        cd_tensor x = cd_lowering_input(lowering, i);
+        cd_layer_value x = cd_lowering_input(lowering, i);
         cd_shape own = cd_value_shape(graph, x.value);
         for (int axis = 0; axis < CD_AXES; axis++) {
             if (shape.extent[axis] == 1) {
@@ -65,11 +65,11 @@ static cd_status lower_mul(cd_lowering *lowering, const cd_layer *layer) {
 }
 
 static cd_status lower_concat(cd_lowering *lowering, const cd_layer *layer) {
-    cd_tensor first = cd_lowering_input(lowering, 0);
+    cd_layer_value first = cd_lowering_input(lowering, 0);
     cd_shape shape = cd_value_shape(lowering->graph, first.value);
     cd_value *values = CD_NEW(lowering->pool, cd_value, layer->input_count);
     for (int i = 0; i < layer->input_count; i++) {
-        cd_tensor x = cd_lowering_input(lowering, i);
+        cd_layer_value x = cd_lowering_input(lowering, i);
         cd_shape own =
             cd_shape_with_channels(cd_value_shape(lowering->graph, x.value), shape.extent[CD_C]);
         if (x.flat != first.flat || memcmp(own.extent, shape.extent, sizeof own.extent) != 0)

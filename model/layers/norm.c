@@ -21,6 +21,13 @@ static cd_value sum(cd_graph *graph, cd_reduction reduction, cd_value x, const c
 
 static moments measure(cd_graph *graph, cd_value x, const cd_shape *each, cd_value count) {
     cd_value mean = cd_divide(graph, sum(graph, CD_REDUCE_SUM, x, each), count);
+    cd_shape shape = cd_value_shape(graph, x);
+    // A sum over channels alone is in fp32, where a variance from raw sums would be poor.
+    if (each->form == shape.form && cd_shape_pixels(each) == cd_shape_pixels(&shape)) {
+        cd_value centred = cd_subtract(graph, x, mean);
+        return (moments){mean,
+                         cd_divide(graph, sum(graph, CD_REDUCE_SQUARES, centred, each), count)};
+    }
     cd_value square = cd_divide(graph, sum(graph, CD_REDUCE_SQUARES, x, each), count);
     cd_value variance = cd_subtract(graph, square, cd_multiply(graph, mean, mean));
     return (moments){mean, cd_binary(graph, CD_OP_MAX, variance, cd_constant(graph, 0))};
@@ -82,7 +89,7 @@ static cd_norm norm_of_layer(cd_lowering *lowering) {
 }
 
 static cd_status lower_batch_norm(cd_lowering *lowering, const cd_layer *layer) {
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     cd_norm norm = norm_of_layer(lowering);
     norm.momentum = cd_layer_number(layer, "momentum");
     norm.running_mean = add_state(lowering, "running_mean", CD_STATE_BUFFER, 0);
@@ -92,7 +99,7 @@ static cd_status lower_batch_norm(cd_lowering *lowering, const cd_layer *layer) 
 }
 
 static cd_status lower_groups(cd_lowering *lowering, int64_t groups) {
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     cd_norm norm = norm_of_layer(lowering);
     cd_shape each = cd_shape_of_channels(CD_FORM_BATCHED, groups);
     return cd_lowering_give(lowering, cd_sample_norm(lowering->graph, x.value, &each, &norm),

@@ -36,7 +36,7 @@ cd_status cd_shuffle_apply(cd_graph *graph, cd_value x, const cd_shuffle *shuffl
 // A dense layer reads the unflattened value, and then nothing is moved.
 static cd_status lower_flatten(cd_lowering *lowering, const cd_layer *layer) {
     (void)layer;
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     return cd_lowering_give_flattened(lowering, x.unflattened ? x.unflattened : x.value);
 }
 

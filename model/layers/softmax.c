@@ -18,7 +18,7 @@ cd_value cd_softmax(cd_graph *graph, cd_value x, const cd_shape *each) {
 
 static cd_status lower(cd_lowering *lowering, const cd_layer *layer) {
     (void)layer;
-    cd_tensor x = cd_lowering_input(lowering, 0);
+    cd_layer_value x = cd_lowering_input(lowering, 0);
     cd_shape each = cd_shape_with_channels(cd_value_shape(lowering->graph, x.value), 1);
     return cd_lowering_give(lowering, cd_softmax(lowering->graph, x.value, &each), x.flat);
 }

@@ -20,13 +20,9 @@ cd_fraction cd_fraction_near(double scale) {
     return best;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? a : common_divisor(b, a % b);
-}
-
 cd_resample_axis cd_resize_axis(int64_t inputs, cd_fraction scale, cd_resize_grid grid,
                                 cd_resize_method method) {
-    int64_t common = common_divisor(scale.numerator, scale.denominator);
+    int64_t common = cd_common_divisor(scale.numerator, scale.denominator);
     CD_REQUIRE(common > 0);
     int64_t up = scale.numerator / common, down = scale.denominator / common;
     CD_REQUIRE(down > 0);
@@ -41,7 +37,7 @@ cd_resample_axis cd_resize_axis(int64_t inputs, cd_fraction scale, cd_resize_gri
     if (grid == CD_RESIZE_ALIGN_CORNERS) {
         axis.scale = (inputs - 1) * down;
         axis.divisor = cd_max(inputs * up - down, 1);
-        common = common_divisor(axis.scale, axis.divisor);
+        common = cd_common_divisor(axis.scale, axis.divisor);
         axis.scale /= common;
         axis.divisor /= common;
     }
@@ -87,7 +83,7 @@ static double cubic_weight(double distance, double a) {
 cd_status cd_resize_cubic(cd_graph *graph, cd_value x, int axis, const cd_resample_axis *linear,
                           double a, cd_value *y) {
     enum { MOST_PHASES = 64 };
-    int64_t common = common_divisor(linear->scale, linear->divisor);
+    int64_t common = cd_common_divisor(linear->scale, linear->divisor);
     CD_REQUIRE(common > 0);
     int64_t phases = cd_max(cd_min(linear->divisor / common, linear->outputs), 1);
     if (phases > MOST_PHASES)
@@ -122,7 +118,7 @@ cd_status cd_resize_cubic(cd_graph *graph, cd_value x, int axis, const cd_resamp
 }
 
 cd_status cd_lowering_like(const cd_lowering *lowering, int64_t size[CD_SPATIAL]) {
-    cd_tensor like = lowering->tensors[cd_layer_option(lowering->layer, "like")->layer];
+    cd_layer_value like = lowering->tensors[cd_layer_option(lowering->layer, "like")->layer];
     if (like.flat)
         return CD_REFUSE("`like` needs a layer with spatial axes, but that one gives %s",
                          cd_lowering_describe(lowering, like));

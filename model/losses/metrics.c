@@ -18,7 +18,7 @@ static void add_dice(cd_lowering *lowering, cd_ratio ratio) {
     cd_ratio_add(lowering, ratio);
 }
 
-static void add_class_metrics(cd_lowering *lowering, cd_tensor output) {
+static void add_class_metrics(cd_lowering *lowering, cd_layer_value output) {
     cd_graph *graph = lowering->graph;
     cd_value labels = lowering->target_value;
     int64_t groups = cd_value_channels(graph, labels);
@@ -36,7 +36,7 @@ static void add_class_metrics(cd_lowering *lowering, cd_tensor output) {
 }
 
 // Each channel is a class of its own, present where its logit is positive.
-static void add_binary_metrics(cd_lowering *lowering, cd_tensor output) {
+static void add_binary_metrics(cd_lowering *lowering, cd_layer_value output) {
     cd_graph *graph = lowering->graph;
     cd_value chosen = exceeds(graph, output.value, 0);
     cd_value truth = exceeds(graph, lowering->target_value, 0.5);
@@ -52,7 +52,7 @@ static void add_binary_metrics(cd_lowering *lowering, cd_tensor output) {
 }
 
 // A perfect sample scores 200 dB, not infinity.
-static void add_psnr(cd_lowering *lowering, cd_tensor output) {
+static void add_psnr(cd_lowering *lowering, cd_layer_value output) {
     cd_graph *graph = lowering->graph;
     cd_shape shape = cd_value_shape(graph, output.value);
     cd_shape one = cd_shape_of_channels(CD_FORM_BATCHED, 1);
@@ -65,7 +65,7 @@ static void add_psnr(cd_lowering *lowering, cd_tensor output) {
     cd_ratio_add_mean(lowering, "psnr", cd_unary(graph, CD_OP_LOG, relative), -10 / M_LN10);
 }
 
-void cd_metrics_add(cd_lowering *lowering, cd_tensor output) {
+void cd_metrics_add(cd_lowering *lowering, cd_layer_value output) {
     const cd_target *target = &lowering->target;
     cd_shape shape = cd_value_shape(lowering->graph, output.value);
     cd_shape scored = cd_value_shape(lowering->graph, lowering->target_value);
@@ -80,7 +80,7 @@ void cd_metrics_add(cd_lowering *lowering, cd_tensor output) {
         add_psnr(lowering, output);
 }
 
-cd_status cd_metrics_classify(cd_lowering *lowering, cd_tensor output, cd_value *classes) {
+cd_status cd_metrics_classify(cd_lowering *lowering, cd_layer_value output, cd_value *classes) {
     cd_graph *graph = lowering->graph;
     int64_t channels = cd_value_channels(graph, output.value), groups = 1;
     bool binary = false;

@@ -4,7 +4,7 @@
 #include "model/lowering.h"
 
 // Adds the ratios that suit the losses' target: accuracy, dice, psnr.
-void cd_metrics_add(cd_lowering *lowering, cd_tensor output);
+void cd_metrics_add(cd_lowering *lowering, cd_layer_value output);
 
 // The class numbers of the output, as the network's losses read it. Sets lowering->target.
-cd_status cd_metrics_classify(cd_lowering *lowering, cd_tensor output, cd_value *classes);
+cd_status cd_metrics_classify(cd_lowering *lowering, cd_layer_value output, cd_value *classes);

@@ -324,7 +324,7 @@ static cd_status emit_layer(cd_onnx_builder *builder, int index, const char **na
     const cd_lowering *lowering = builder->lowering;
     const cd_layer *layer = &lowering->network->layers[index];
     int source = layer->inputs[0], dims = lowering->network->dims;
-    cd_tensor x = lowering->tensors[source];
+    cd_layer_value x = lowering->tensors[source];
     exporting at = {builder,       layer,
                     NULL,          names,
                     names[source], x.flat ? 2 : 2 + dims,

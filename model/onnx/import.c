@@ -23,7 +23,7 @@ static cd_status start(cd_lowering *lowering, const cd_onnx *model) {
                                                  .trainable = !stored->integer,
                                                  .slot = i};
     }
-    cd_tensor input = lowering->tensors[CD_NETWORK_INPUT];
+    cd_layer_value input = lowering->tensors[CD_NETWORK_INPUT];
     cd_shape shape = cd_value_shape(lowering->graph, input.value);
     const cd_dims *declared = &model->input_dims;
     cd_dims dims = {declared->rank, {context->batch, cd_shape_volume(&shape)}};

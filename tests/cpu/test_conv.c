@@ -130,6 +130,7 @@ static void layers_of_real_networks_agree(void **state) {
     layer head = volume;
     head.filters = 2;
     head.window.dilation[0] = head.window.dilation[2] = 2;
+    layer sparse = {1, 256, 1, 1, {12, 12, 12}, {{5, 5, 5}, {3, 3, 3}, {2, 2, 2}, {4, 4, 4}}};
     depthwise.groups = 600;
     wide.window.dilation[1] = wide.window.dilation[2] = 130;
     layer signal = {2, 1, 3, 2, {1, 1, 9000}, {{1, 1, 3001}, {1, 1, 2}, {1, 1, 1}, {0, 0, 100}}};
@@ -152,6 +153,7 @@ static void layers_of_real_networks_agree(void **state) {
         volume,
         head,
         depthwise,
+        sparse,
         wide,
         signal,
     };

@@ -1,5 +1,6 @@
 // What PyTorch cannot be asked: random first weights, dropout, and the networks that are refused.
 #include <math.h>
+#include <string.h>
 
 #include "tests/model/batch.h"
 
@@ -93,6 +94,33 @@ static void dropout_has_one_mask_forward_and_backward(void **state) {
     assert_one_mask(test_batch_summary(&batch, imported), "imported/weights.safetensors");
 }
 
+// The pool's ReLU has a second reader, which no loss depends on.
+static void a_side_branch_sees_the_values_before_a_pool(void **state) {
+    (void)state;
+    test_array inputs = TEST_ARRAY("x", 1, 1, 2, 2);
+    memcpy(inputs.values, (float[]){-4, 1, 2, 5}, 4 * sizeof(float));
+    write_set(inputs, TEST_ARRAY("y", 1, 1, 1, 1));
+    write_job("relu, batch_norm: {momentum: 1}, max_pool: {from: relu1, kernel: 2}, conv: "
+              "{channels: 1, kernel: 1}",
+              "train: {steps: 1}");
+    test_expect(0, CONVDIST(0, "job.yaml"));
+    test_array mean =
+        test_weights_tensor("runs/job/weights.safetensors", "batch_norm1.running_mean");
+    assert_number_close(mean.values[0], 2, 1e-6);
+}
+
+// Normalised values have a mean square of 1, however far from 0 they were.
+static void group_norm_of_features_keeps_its_variance(void **state) {
+    (void)state;
+    test_array inputs = TEST_ARRAY("x", 1, 7, 1, 1);
+    for (int i = 0; i < 7; i++)
+        inputs.values[i] = 3000.1F + 0.7F * (float)i;
+    write_set(inputs, TEST_ARRAY("y", 1, 7));
+    write_job("flatten, group_norm: {groups: 1}", "train: {steps: 1}");
+    assert_number_close(test_number(test_expect(0, CONVDIST(0, "job.yaml", "--json")).json, "loss"),
+                        1, 1e-4);
+}
+
 static void shapes_that_do_not_fit_are_refused_by_layer(void **state) {
     (void)state;
     static const struct {
@@ -143,6 +171,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(first_weights_have_their_distributions),
         test_in_folder(dropout_has_one_mask_forward_and_backward),
+        test_in_folder(a_side_branch_sees_the_values_before_a_pool),
+        test_in_folder(group_norm_of_features_keeps_its_variance),
         test_in_folder(shapes_that_do_not_fit_are_refused_by_layer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

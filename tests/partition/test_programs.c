@@ -158,11 +158,27 @@ static void splits_follow_what_dominates(void **state) {
     cd_pool_free(&pool);
 }
 
+static void a_default_pin_returns_after_layers_without_its_axis(void **state) {
+    (void)state;
+    cd_pool pool = {0};
+    cd_request request = request_for_text(
+        &pool,
+        "{model: {layers: [conv: {channels: 8, kernel: 3}, global_avg_pool, dense: {channels: 8},"
+        " mul: {from: [conv1, dense1]}]}, loss: mse}",
+        (int64_t[]){1, 1, 16, 16, 3}, CD_PURPOSE_TRAIN, 64, 2);
+    request.everywhere.factor[CD_CUT_HEIGHT] = 2;
+    const cd_layer_plan *layers = plan(&pool, &request)->layers;
+    assert_int_equal(layers[0].split.factor[CD_CUT_HEIGHT], 2);
+    assert_int_equal(layers[3].split.factor[CD_CUT_HEIGHT], 2);
+    cd_pool_free(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_match_on_many_ranks),
         cmocka_unit_test(a_larger_limit_always_fits),
         cmocka_unit_test(no_operand_passes_the_limit_of_the_libraries),
-        cmocka_unit_test(splits_follow_what_dominates)};
+        cmocka_unit_test(splits_follow_what_dominates),
+        cmocka_unit_test(a_default_pin_returns_after_layers_without_its_axis)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/vector/vector.h"
 
-INLINE void widen_row(float *to, cd_source from, int64_t offset, int64_t count) {
+INLINE void widen_row(float *to, cd_supply from, int64_t offset, int64_t count) {
     int64_t j = 0;
     for (; j + LANES <= count; j += LANES)
         store(to + j, get(from, offset + j, LANES));
@@ -18,13 +18,13 @@ INLINE cd_rows join_rows(const cd_rows *rows) {
     return *rows;
 }
 
-static void widen(float *to, cd_source from, const cd_rows *rows) {
+static void widen(float *to, cd_supply from, const cd_rows *rows) {
     cd_rows joined = join_rows(rows);
     for (int64_t i = 0; i < joined.rows; i++)
         widen_row(to + i * joined.to_step, from, i * joined.from_step, joined.columns);
 }
 
-static void stretch(float *to, cd_source from, const cd_rows *rows) {
+static void stretch(float *to, cd_supply from, const cd_rows *rows) {
     cd_rows shape = *rows;
     for (int64_t i = 0; i < shape.rows; i++) {
         vector value = splat((float)cd_number_load(from.data, from.type, i * shape.from_step));
@@ -56,7 +56,7 @@ INLINE int64_t adjacent_rows(const cd_matrix *matrix, int64_t first) {
 
 // Line j of `from` becomes lane j of the lines of `to`. Each is read `rows` and written `written`
 // wide.
-INLINE void turn_square(float *to, int64_t to_step, cd_source from, int64_t from_step,
+INLINE void turn_square(float *to, int64_t to_step, cd_supply from, int64_t from_step,
                         int64_t lines, int64_t rows, int64_t written) {
     vector square[LANES];
     UNROLL for (int j = 0; j < LANES; j++) square[j] =
@@ -68,29 +68,29 @@ INLINE void turn_square(float *to, int64_t to_step, cd_source from, int64_t from
     }
 }
 
-static void turn(float *to, int64_t to_step, cd_source from, int64_t from_step, int64_t lines,
+static void turn(float *to, int64_t to_step, cd_supply from, int64_t from_step, int64_t lines,
                  int64_t rows, int64_t written) {
     int64_t k = 0;
     for (; lines == LANES && k + LANES <= rows; k += LANES)
         if (from.type == CD_F32)
             turn_square(to + k * to_step, to_step,
-                        (cd_source){(const float *)from.data + k, CD_F32}, from_step, LANES, LANES,
+                        (cd_supply){(const float *)from.data + k, CD_F32}, from_step, LANES, LANES,
                         LANES);
         else
             turn_square(to + k * to_step, to_step,
-                        (cd_source){(const uint16_t *)from.data + k, CD_BF16}, from_step, LANES,
+                        (cd_supply){(const uint16_t *)from.data + k, CD_BF16}, from_step, LANES,
                         LANES, LANES);
     for (; k < rows; k += LANES)
-        turn_square(to + k * to_step, to_step, cd_source_at(from, k), from_step, lines,
+        turn_square(to + k * to_step, to_step, cd_supply_at(from, k), from_step, lines,
                     lanes_left(k, rows), written);
 }
 
-static void pack_turned(float *to, cd_source from, const cd_matrix *matrix, int64_t width) {
+static void pack_turned(float *to, cd_supply from, const cd_matrix *matrix, int64_t width) {
     for (int64_t k = 0, run = 0; k < matrix->rows; k += run) {
         run = adjacent_rows(matrix, k);
         for (int64_t j = 0; j < matrix->columns; j += LANES) {
             float *line = to + (j / width * matrix->rows + k) * width + j % width;
-            cd_source source = cd_source_at(from, matrix->row[k] + j * matrix->column_step);
+            cd_supply source = cd_supply_at(from, matrix->row[k] + j * matrix->column_step);
             int64_t lines = lanes_left(j, matrix->columns);
             if (run > 1) {
                 turn(line, width, source, matrix->column_step, lines, run, LANES);
@@ -103,7 +103,7 @@ static void pack_turned(float *to, cd_source from, const cd_matrix *matrix, int6
     }
 }
 
-static void pack(float *to, cd_source from, const cd_matrix *matrix) {
+static void pack(float *to, cd_supply from, const cd_matrix *matrix) {
     int64_t width = cd_panel_width(matrix->columns, LANES, PANEL_VECTORS);
     int64_t rows = matrix->rows, columns = matrix->columns;
     if (matrix->column_step != 1) {
@@ -122,7 +122,7 @@ static void unpack(float *to, const cd_matrix *matrix, const float *from, int64_
             adjacent_rows(&(cd_matrix){.row = matrix->row, .rows = cd_min(matrix->rows, k + LANES)},
                           k),
             LANES);
-        turn(to + matrix->row[k], matrix->column_step, (cd_source){from + k * step, CD_F32}, step,
+        turn(to + matrix->row[k], matrix->column_step, (cd_supply){from + k * step, CD_F32}, step,
              run, matrix->columns, run);
     }
 }

@@ -92,7 +92,7 @@ INLINE vector collect_pixel(const vector *in, int points, int length, int j) {
 
 // All the lines of a tile along one axis, for a few vectors of channels.
 typedef struct {
-    cd_source from;
+    cd_supply from;
     cd_sink to;
     int64_t from_origin, to_origin, from_step, to_step;
     int64_t lines[2], from_line_step[2], to_line_step[2];
@@ -185,7 +185,7 @@ INLINE void place_sweep(sweep *pass, const cd_tile *tile, int axis, const layout
 }
 
 // Sweeps go through a buffer in L1, but for the first one's source and the last one's sink.
-INLINE void transform_channels(transform kind, const cd_sink *to, cd_source from,
+INLINE void transform_channels(transform kind, const cd_sink *to, cd_supply from,
                                const cd_tile *tile, int64_t column, int64_t channels) {
     vector buffer[TILE_VECTORS];
     int64_t padded = (channels + LANES - 1) & -LANES;
@@ -203,7 +203,7 @@ INLINE void transform_channels(transform kind, const cd_sink *to, cd_source from
         bool first = done == 0, last = ++done == sweeps;
         bool meets_pixels = kind == COLLECT ? last : first;
         sweep pass;
-        pass.from = first ? from : (cd_source){buffer, CD_F32};
+        pass.from = first ? from : (cd_supply){buffer, CD_F32};
         pass.to = last ? cd_sink_at(*to, 0, column) : (cd_sink){.data = buffer};
         pass.channels = meets_pixels ? channels : padded;
         place_sweep(&pass, tile, axis,
@@ -220,21 +220,21 @@ INLINE void transform_channels(transform kind, const cd_sink *to, cd_source from
     }
 }
 
-INLINE void transform_tile(transform kind, const cd_sink *to, cd_source from, const cd_tile *tile) {
+INLINE void transform_tile(transform kind, const cd_sink *to, cd_supply from, const cd_tile *tile) {
     int64_t most = TILE_VECTORS / (tile->points[0] * tile->points[1] * tile->points[2]);
     for (int64_t column = 0; column < tile->channels; column += most * LANES)
         transform_channels(kind, to, from, tile, column,
                            cd_min(most * LANES, tile->channels - column));
 }
 
-static void spread(float *points, cd_source from, const cd_tile *tile) {
+static void spread(float *points, cd_supply from, const cd_tile *tile) {
     transform_tile(SPREAD, &(cd_sink){.data = points}, from, tile);
 }
 
-static void evaluate(float *points, cd_source from, const cd_tile *tile) {
+static void evaluate(float *points, cd_supply from, const cd_tile *tile) {
     transform_tile(EVALUATE, &(cd_sink){.data = points}, from, tile);
 }
 
 static void collect(const cd_sink *to, const float *points, const cd_tile *tile) {
-    transform_tile(COLLECT, to, (cd_source){points, CD_F32}, tile);
+    transform_tile(COLLECT, to, (cd_supply){points, CD_F32}, tile);
 }

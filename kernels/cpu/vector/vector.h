@@ -188,7 +188,7 @@ INLINE void store_bf16(uint16_t *to, vector value, int64_t count) {
 
 // ---- Sources and sinks of CD_F32 or CD_BF16.
 
-INLINE vector get(cd_source from, int64_t offset, int64_t count) {
+INLINE vector get(cd_supply from, int64_t offset, int64_t count) {
     if (from.type == CD_F32)
         return load_some((const float *)from.data + offset, count);
     return load_bf16((const uint16_t *)from.data + offset, count);
