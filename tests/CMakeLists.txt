@@ -7,6 +7,8 @@ set(CD_TEST_ENVIRONMENT
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMP_WAIT_POLICY=passive)
+# GCC 12's leak check misreads the thread-local blocks of a loaded module, and crashes on them.
+list(APPEND CD_TEST_ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
 
 # cd_test(NAME [USES target...] [SOURCES file...] [TIMEOUT seconds]): builds test_NAME.c of the
 # current folder as the test FOLDER.NAME. A test that cannot run on this machine exits with 77.

@@ -9,10 +9,10 @@ target_link_libraries(cd_cases PUBLIC cd_trials)
 cd_test(table USES cd_cases)
 add_test(NAME kernels.table_strict COMMAND test_kernels_table strict 10)
 add_test(NAME kernels.table_cuda COMMAND test_kernels_table cuda)
-set_tests_properties(kernels.table_cuda PROPERTIES SKIP_RETURN_CODE 77)
-# GCC 12's leak check misreads the thread-local blocks of a loaded module, and crashes on them.
+set_tests_properties(kernels.table_cuda PROPERTIES SKIP_RETURN_CODE 77
+                                                   ENVIRONMENT "${CD_TEST_ENVIRONMENT}")
 set_property(TEST kernels.table kernels.table_cuda APPEND PROPERTY ENVIRONMENT
-             CONVDIST_MODULES=${PROJECT_BINARY_DIR} ASAN_OPTIONS=intercept_tls_get_addr=0)
+             CONVDIST_MODULES=${PROJECT_BINARY_DIR})
 
 add_executable(draws_removing removing.c ../execute/draws.c ../execute/trial.c)
 set_target_properties(draws_removing PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
