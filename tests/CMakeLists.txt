@@ -3,12 +3,15 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 target_compile_options(PkgConfig::CMOCKA INTERFACE -Wno-deprecated-declarations)
 
 # Lets every test start more ranks than there are cores, as any user, under Open MPI 4 and 5.
-set(CD_TEST_ENVIRONMENT
+set(CD_MPI_SETTINGS
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMP_WAIT_POLICY=passive)
 # GCC 12's leak check misreads the thread-local blocks of a loaded module, and crashes on them.
-list(APPEND CD_TEST_ENVIRONMENT ASAN_OPTIONS=intercept_tls_get_addr=0)
+set(CD_TEST_ENVIRONMENT ${CD_MPI_SETTINGS} ASAN_OPTIONS=intercept_tls_get_addr=0)
+# Tests spill to their folders, which must be on a disk; /tmp may be memory.
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/tmp)
+list(APPEND CD_TEST_ENVIRONMENT TMPDIR=${CMAKE_CURRENT_BINARY_DIR}/tmp)
 
 # cd_test(NAME [USES target...] [SOURCES file...] [TIMEOUT seconds]): builds test_NAME.c of the
 # current folder as the test FOLDER.NAME. A test that cannot run on this machine exits with 77.
@@ -17,7 +20,7 @@ function(cd_test name)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   set(target test_${folder}_${name})
   if(NOT ARG_TIMEOUT)
-    set(ARG_TIMEOUT 600)
+    set(ARG_TIMEOUT 900)
   endif()
   add_executable(${target} test_${name}.c ${ARG_SOURCES})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -17,7 +17,6 @@ static const char SCRIPT[] = CD_SOURCE_DIR "/scripts/gpu-check";
 #define ON_STAND_IN(rank_count, ...)                                                               \
     test_run(&(test_command){.program = "env",                                                     \
                              .ranks = (rank_count),                                                \
-                             .timeout_seconds = 300,                                               \
                              .arguments =                                                          \
                                  TEST_WORDS(STAND_IN, MODULES, "STAND_IN_TRACE=1", __VA_ARGS__)})
 

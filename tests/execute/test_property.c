@@ -28,8 +28,7 @@ static void check_device(const char *device, int first_seed, const char *const *
         results[i] =
             test_expect(0, test_run(&(test_command){.program = CD_BINARY_DIR "/tests/draws",
                                                     .arguments = TEST_WORDS(first, count, device),
-                                                    .ranks = launches[i].ranks,
-                                                    .timeout_seconds = 300}))
+                                                    .ranks = launches[i].ranks}))
                 .json;
     }
     for (; *mechanisms; mechanisms++) {

@@ -8,6 +8,7 @@ set_target_properties(faulty PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINAR
 cd_test(files USES cd_jobs)
 add_dependencies(test_faults_files faulty)
 cd_test(stopping USES cd_jobs)
+add_dependencies(test_faults_stopping faulty)
 cd_test(kills USES cd_jobs)
 cd_test(slurm USES cd_jobs SOURCES network.c)
 cd_test(hosts USES cd_jobs SOURCES network.c)

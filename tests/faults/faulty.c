@@ -1,6 +1,7 @@
 // A file system that fails, to be preloaded. FAULT is "CALL ERROR COUNT RANK PART": on that rank,
 // the COUNT-th such call on a path that holds PART, and all later ones, fail with the error number.
-// An error of 0 kills the process instead. The calls are pread, pwrite, fsync, rename and flock.
+// An error of 0 kills the process instead, and a negative one raises that signal and lets the
+// call go on. The calls are pread, pwrite, fsync, rename and flock.
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -27,8 +28,10 @@ static bool strikes(const char *call, int descriptor, const char *path) {
     if (rank != strtol(own_rank ? own_rank : "0", NULL, 10) ||
         !strstr(path ? path : target, rest + 1) || ++calls < count)
         return false;
-    if (error == 0)
-        raise(SIGKILL);
+    if (error <= 0) {
+        raise(error == 0 ? SIGKILL : (int)-error);
+        return false;
+    }
     errno = (int)error;
     return true;
 }

@@ -1,6 +1,7 @@
 #include "tests/faults/network.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,5 +22,7 @@ bool test_become_host(const char *name, const char *const *programs) {
         return false;
     }
     test_shell("ip link set lo up");
+    // Daemons keep sockets in the test's folder, and a socket's path has at most 107 bytes.
+    unsetenv("TMPDIR");
     return true;
 }

@@ -4,17 +4,9 @@
 #include <string.h>
 
 #include "tests/engine/jobs.h"
+#include "tests/faults/fault.h"
 
 #define WEIGHTS "out/weights.safetensors"
-
-static const char *const *fault(const char *call, int error, int count, int rank,
-                                const char *part) {
-    const char **words = CD_NEW(test_pool(), const char *, 4);
-    words[0] = test_format("FAULT=%s %d %d %d %s", call, error, count, rank, part);
-    words[1] = "LD_PRELOAD=" CD_BINARY_DIR "/tests/libfaulty.so";
-    words[2] = "ASAN_OPTIONS=verify_asan_link_order=0";
-    return words;
-}
 
 static void one_rank_that_cannot_read_ends_all(void **state) {
     (void)state;

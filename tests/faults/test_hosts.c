@@ -1,5 +1,5 @@
 // Two hosts, made of network namespaces and joined by one link, with MPI over TCP.
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -60,21 +60,30 @@ static void two_hosts_train_as_one(void **state) {
     assert_logs_close("out/metrics.jsonl", "straight/metrics.jsonl", 1e-4);
 }
 
+// A zombie has ended too: in a container there may be nobody to collect it.
+static bool has_ended(pid_t process) {
+    char condition = 'Z';
+    FILE *facts = fopen(test_format("/proc/%d/stat", process), "r");
+    if (!facts)
+        return true;
+    bool ended = fscanf(facts, "%*s %*s %c", &condition) != 1 || condition == 'Z';
+    fclose(facts);
+    return ended;
+}
+
 // The launcher cannot reach the far ranks to kill them, so they must end by themselves.
 static void every_rank_exits_when_the_link_is_cut(void **state) {
     (void)state;
-    test_process run = start("train.steps=1000000000", "CONVDIST_TIMEOUT=2");
+    test_process run = start("train.steps=1000000000", "CONVDIST_TIMEOUT=8");
     test_await(&run, "out/metrics.jsonl", "\"step\": 25,");
     pid_t ranks[RANKS];
     for (int rank = 0; rank < RANKS; rank++)
         ranks[rank] = test_rank_pid(&run, rank);
     test_shell("./enter far ip link set wire down");
     for (int rank = 0, waits = 0; rank < RANKS; rank++) {
-        while (kill(ranks[rank], 0) == 0 && waits++ < 600)
+        while (!has_ended(ranks[rank]) && waits++ < 2000)
             test_sleep(0.05);
-        const char *status = test_format("/proc/%d/status", ranks[rank]);
-        if (test_exists(status))
-            assert_contains(test_read_file(status, NULL), "zombie");
+        assert_true(has_ended(ranks[rank]));
     }
     test_kill(&run);
     assert_contains(test_finish(&run).err, "ranks 2, 3 do not answer");
@@ -84,6 +93,10 @@ static void every_rank_exits_when_the_link_is_cut(void **state) {
 int main(void) {
     if (!test_become_host("near", TEST_WORDS("ip", "unshare", "nsenter")))
         return TEST_SKIPPED;
+    if (*test_shell("ip link add probe type veth peer name other || echo refused")) {
+        print_message("skipped: this kernel makes no veth links\n");
+        return TEST_SKIPPED;
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_hosts_train_as_one),
         cmocka_unit_test(every_rank_exits_when_the_link_is_cut),

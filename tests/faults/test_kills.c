@@ -30,7 +30,9 @@ static void killed_runs_end_as_an_unbroken_one(void **state) {
     double seconds = test_number(test_expect(0, straight).json, "seconds");
     const char *wanted = getenv("CONVDIST_TEST_KILLS");
     long kills = wanted ? strtol(wanted, NULL, 10) : 10, finished = 0, resumed = 0, in_saves = 0;
-    for (uint64_t draw = 0; kills > 0; draw++) {
+    const uint64_t most_draws = 100 + 20 * (uint64_t)kills;
+    for (uint64_t draw = 0; (kills > 0 || resumed == 0) && draw < most_draws; draw++) {
+        bool saved = test_exists("out/checkpoint.h5");
         test_process run = start(1 + (int)(cd_random_mix(1, draw) % 5));
         // Most kills fall among the steps and saves; the others, anywhere from the start.
         bool early = cd_random_uniform(2, draw) < 0.15;
@@ -46,10 +48,14 @@ static void killed_runs_end_as_an_unbroken_one(void **state) {
         if (test_occurrences(outcome.err, "the weights are") == 0) {
             kills--;
         } else {
+            // Starting afresh would give the same weights.
+            if (saved && test_occurrences(outcome.err, "has all its") == 0)
+                assert_contains(outcome.err, "resuming at");
             check_finished();
             finished++;
         }
     }
+    assert_true(kills <= 0 && resumed > 0);
     test_process last = start(3);
     test_expect(0, test_finish(&last));
     check_finished();

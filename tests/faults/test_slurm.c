@@ -59,19 +59,20 @@ static int stop_slurm(void **state) {
 static void the_template_requeues_itself_until_the_run_is_done(void **state) {
     (void)state;
     test_write_classifier();
-    // The first allocation has an endless run, so the signal cannot come too late. While the job is
-    // held, it is given a length a little past where it stopped.
+    // The first allocation has an endless run, so the signal cannot come too late. While the
+    // partition is down, the requeued job waits, and is given a length a little past where it
+    // stopped.
     test_shell("sed -i 's/steps: 20/steps: 1000000000/' job.yaml\n"
                "sbatch --ntasks=4 --mem=1000M --output=job.log " CD_SOURCE_DIR
                "/examples/train.sbatch job.yaml train.lr=0.001 --restart");
     await_shell("grep -qs '\"step\": 3,' out/metrics.jsonl");
-    test_shell("scancel --signal=USR1 1");
+    test_shell("scontrol update PartitionName=all State=DOWN; scancel --signal=USR1 1");
     await_shell("scontrol show job 1 | grep -q Restarts=1");
-    test_shell("scontrol hold 1");
     const char *stop = strstr(test_read_file("job.log", NULL), "by SIGUSR1 after step ");
     long stopped = stop ? strtol(stop + strlen("by SIGUSR1 after step "), NULL, 10) : 0;
     assert_true(stopped >= 3);
-    test_shell(test_format("sed -i 's/1000000000/%ld/' job.yaml; scontrol release 1", stopped + 9));
+    test_shell(test_format("sed -i 's/1000000000/%ld/' job.yaml", stopped + 9));
+    test_shell("scontrol update PartitionName=all State=UP");
     await_shell("scontrol show job 1 | grep -qE 'JobState=(COMPLETED|FAILED)'");
 
     const char *log = test_read_file("job.log", NULL);

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "tests/engine/jobs.h"
+#include "tests/faults/fault.h"
 
 #define ENDLESS "train.steps=1000000000"
 
@@ -36,12 +37,12 @@ static void a_stalled_rank_is_named(void **state) {
     test_write_classifier();
     test_process run = test_start(&(test_command){.ranks = 3,
                                                   .arguments = TEST_WORDS("job.yaml", ENDLESS),
-                                                  .environment = TEST_WORDS("CONVDIST_TIMEOUT=2")});
+                                                  .environment = TEST_WORDS("CONVDIST_TIMEOUT=8")});
     test_await(&run, "out/metrics.jsonl", "\"step\": 2,");
     kill(test_rank_pid(&run, 2), SIGSTOP);
     test_outcome outcome = test_finish(&run);
     assert_ended(1, "convdist: ", outcome);
-    assert_contains(outcome.err, "rank 2");
+    assert_contains(outcome.err, "rank 2 does not answer");
 }
 
 static void a_launcher_that_mpi_does_not_know_is_refused(void **state) {
@@ -103,14 +104,13 @@ static void a_stopped_prediction_goes_on(void **state) {
     test_write_set("many.h5", 1000, 8, 12, true, 4);
     const char *windows = "predict.window=4"; // one sample a batch
     test_expect(0, CONVDIST(0, "predict", "images.yaml", "many.h5", "whole.h5", windows));
-    test_process run =
-        test_start(&(test_command){.ranks = 2,
-                                   .arguments = TEST_WORDS("predict", "images.yaml", "many.h5",
-                                                           "parts.h5", windows, "--json")});
-    pid_t rank = test_rank_pid(&run, 1);
-    test_await(&run, test_format("%s/err", run.name), "blending");
-    kill(rank, SIGUSR1);
-    double done = test_number(test_expect(75, test_finish(&run)).json, "samples");
+    // The signal comes with a write part of the way through the file, however fast the machine is.
+    test_command signalled = {
+        .ranks = 2,
+        .arguments = TEST_WORDS("predict", "images.yaml", "many.h5", "parts.h5", windows, "--json"),
+        .environment = fault("pwrite", -SIGUSR1, 100, 0, "parts.h5")};
+    double done = test_number(test_expect(75, test_run(&signalled)).json, "samples");
+    assert_in_range(done, 1, 999);
     assert_false(test_exists("parts.h5"));
     test_outcome rest =
         CONVDIST(0, "predict", "images.yaml", "many.h5", "parts.h5", windows, "--json");

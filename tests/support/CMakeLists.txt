@@ -9,7 +9,9 @@ set_target_properties(measure PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 # The same, and running programs. A test that runs convdist itself uses cd_running.
 add_library(cd_process STATIC process.c)
 target_link_libraries(cd_process PUBLIC cd_support)
-target_compile_definitions(cd_process PRIVATE CD_BINARY_DIR="${PROJECT_BINARY_DIR}")
+list(JOIN CD_MPI_SETTINGS "\",\"" settings)
+target_compile_definitions(cd_process PRIVATE CD_BINARY_DIR="${PROJECT_BINARY_DIR}"
+                                              CD_MPI_SETTINGS="${settings}")
 add_dependencies(cd_process measure)
 
 add_library(cd_running INTERFACE)

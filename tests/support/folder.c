@@ -57,15 +57,22 @@ void test_write_string(const char *path, const char *text) {
 char *test_read_file(const char *path, size_t *bytes) {
     struct stat facts = {0};
     FILE *file = fopen(path, "rb");
-    if (!file || fstat(fileno(file), &facts) != 0)
+    if (!file || fstat(fileno(file), &facts) != 0) {
         fail_msg("cannot read %s: %s", path, strerror(errno));
-    char *text = CD_NEW(&pool, char, facts.st_size + 1);
-    if (file) {
-        size_t count = fread(text, 1, (size_t)facts.st_size, file);
-        fclose(file);
-        if (bytes)
-            *bytes = count;
+        __builtin_unreachable();
     }
+    // The size is only a guess: under /proc it is 0.
+    size_t room = (size_t)facts.st_size + 1;
+    char *text = CD_NEW(&pool, char, room);
+    size_t count = fread(text, 1, room, file);
+    for (; count == room; room *= 2) {
+        text = memcpy(CD_NEW(&pool, char, 2 * room), text, count);
+        if (!feof(file) && !ferror(file))
+            count += fread(text + count, 1, room, file);
+    }
+    fclose(file);
+    if (bytes)
+        *bytes = count;
     return text;
 }
 

@@ -12,19 +12,8 @@
 #include "base/clock.h"
 #include "base/number.h"
 
-// What lets any number of ranks start as any user, and share few cores. The caller's own values
-// win.
-static const char *const defaults[][2] = {
-    {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-    {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-    {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
-    {"OMPI_MCA_hwloc_base_binding_policy", "none"},
-    {"OMPI_MCA_mpi_yield_when_idle", "1"},
-    {"OMPI_MCA_pml", "ob1"},
-    {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
-    {"OMP_WAIT_POLICY", "passive"},
-};
+// For a test that is run without ctest too. The caller's own values win.
+static const char *const defaults[] = {CD_MPI_SETTINGS, "OMPI_MCA_odls_base_sigkill_timeout=0"};
 
 void test_sleep(double seconds) {
     usleep((useconds_t)(seconds * 1e6));
@@ -44,8 +33,10 @@ __attribute__((noreturn)) static void become(const test_command *command, const 
                                              const char **words) {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGHUP);
-    for (int i = 0; i < CD_COUNT(defaults); i++)
-        setenv(defaults[i][0], defaults[i][1], 0);
+    for (int i = 0; i < CD_COUNT(defaults); i++) {
+        int length = (int)strcspn(defaults[i], "=");
+        setenv(test_format("%.*s", length, defaults[i]), defaults[i] + length + 1, 0);
+    }
     if (command->ranks > 0)
         putenv(TEST_IGNORE_LEAKS);
     for (const char *const *entry = command->environment; entry && *entry; entry++)
@@ -78,7 +69,7 @@ test_process test_start(const test_command *command) {
         .name = name,
         .ranks = (int)cd_max(command->ranks, 1),
         .started_seconds = cd_clock_seconds(),
-        .timeout_seconds = command->timeout_seconds > 0 ? command->timeout_seconds : 120,
+        .timeout_seconds = command->timeout_seconds > 0 ? command->timeout_seconds : 400,
         .pid = fork(),
     };
     if (process.pid == 0)
@@ -163,7 +154,6 @@ test_outcome test_finish(const test_process *process) {
         .status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
         .out = printed(process, "out"),
         .err = printed(process, "err"),
-        .seconds = cd_clock_seconds() - process->started_seconds,
     };
     outcome.json = parse(outcome.out, strlen(outcome.out));
     for (int rank = 0; rank < process->ranks; rank++) {

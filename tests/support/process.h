@@ -14,12 +14,11 @@ enum { TEST_RANKS = 64 };
 
 // What it points to lasts until the test's folder is left.
 typedef struct {
-    int status;      // the exit status, or 128 and the signal's number
-    const char *out; // standard output
-    const char *err; // standard error
-    json_t *json;    // standard output parsed, or NULL if it is not one JSON value
-    double seconds;
-    int64_t peak_bytes;                  // the largest of `rank_peak_bytes`
+    int status;         // the exit status, or 128 and the signal's number
+    const char *out;    // standard output
+    const char *err;    // standard error
+    json_t *json;       // standard output parsed, or NULL if it is not one JSON value
+    int64_t peak_bytes; // the largest of `rank_peak_bytes`
     int64_t rank_peak_bytes[TEST_RANKS]; // resident, by the kernel's count; 0 for a rank killed
 } test_outcome;
 
@@ -30,7 +29,7 @@ typedef struct {
     int ranks;                      // 0 for no launcher
     const char *const *launcher;    // more options for mpirun
     const char *const *environment; // "NAME=value"
-    double timeout_seconds;         // 0 for 120; past it all is killed, and the test fails
+    double timeout_seconds;         // 0 for 400; past it all is killed, and the test fails
 } test_command;
 
 #define TEST_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})

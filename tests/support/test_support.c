@@ -31,6 +31,11 @@ static void files_give_back_their_arrays(void **state) {
     }
 }
 
+static void a_file_of_no_stated_size_is_read_whole(void **state) {
+    (void)state;
+    assert_contains(test_read_file("/proc/self/status", NULL), "VmRSS:");
+}
+
 static void each_rank_is_measured(void **state) {
     (void)state;
     const char *script = "dd if=/dev/zero of=/dev/null count=1 "
@@ -58,6 +63,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(distance_is_infinite_for_nan_and_other_shapes),
         test_in_folder(files_give_back_their_arrays),
+        test_in_folder(a_file_of_no_stated_size_is_read_whole),
         test_in_folder(each_rank_is_measured),
         test_in_folder(a_program_can_be_killed),
     };
