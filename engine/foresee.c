@@ -12,8 +12,8 @@ static cd_status foresee_training_shape(cd_setup *setup, int64_t extent[CD_AXES]
         return CD_FAIL(CD_BAD_INPUT, "%s has no `loss` to train with; --for predict needs none",
                        setup->job->path);
     for (int axis = 0; axis < CD_SPATIAL; axis++)
-        extent[CD_D + axis] = augment->crop[axis] ? augment->crop[axis]
-                                                  : extent[CD_D + axis] + 2 * augment->pad[axis];
+        if (augment->crop[axis])
+            extent[CD_D + axis] = augment->crop[axis];
     cd_step_options options = cd_trainer_options(setup, extent);
     CD_TRY(cd_stage_add(stage, &setup->network, &options, setup->job->train.batch));
     CD_TRY(cd_stage_request(setup, 0, stage));

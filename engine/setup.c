@@ -183,7 +183,7 @@ cd_status cd_setup_open_final_weights(cd_setup *setup) {
     CD_TRY(find_trained(setup, &trained));
     const char *path = trained ? trained : job->weights;
     if (path)
-        CD_TRY(cd_setup_open_weights(setup, path, trained != NULL));
+        CD_TRY(cd_setup_open_weights(setup, path, trained || job->weights_overridden));
     const json_t *record = setup->weights.file.record;
     const char *overruled = NULL;
     if (cd_scaling_merge(&setup->pool, json_object_get(record, "scaling"),

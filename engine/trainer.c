@@ -110,14 +110,14 @@ void cd_trainer_close(cd_trainer *trainer) {
 
 // ---- Plans.
 
-// Validation of one size, on whole samples, is a second work of the stage. Any other is planned by
-// itself, and the two sessions take turns.
+// Validation of one size, on whole samples that need no padding, is a second work of the stage. Any
+// other is planned by itself, and the two sessions take turns.
 static cd_status add_validation(cd_trainer *trainer, cd_inference *inference) {
     cd_setup *setup = trainer->setup;
     CD_TRY(cd_inference_shape(setup, inference));
     const cd_graph *graph = inference->stage.steps[0].graph;
     CD_TRY(cd_stage_check_states(&trainer->stage, graph, "data.val"));
-    if (trainer->validation.class_count > 1 || inference->windowed ||
+    if (trainer->validation.class_count > 1 || inference->windowed || inference->padded ||
         !cd_sampler_uniform(trainer->sampler))
         return cd_inference_plan(setup, false, inference);
     cd_step_options options = cd_trainer_options(setup, inference->stage.input[0]);
