@@ -8,6 +8,31 @@
 
 enum { SHOWN_CLASSES = 20 };
 
+// A set's labels count its own classes, which must be those that the network learns or has learnt.
+static cd_status check_classes(const cd_setup *setup, const cd_dataset *train,
+                               const cd_dataset *set) {
+    json_t *own = cd_class_names_to_json(set);
+    json_t *learnt = train ? cd_class_names_to_json(train)
+                           : json_incref(json_object_get(setup->weights.file.record, "classes"));
+    cd_status status = CD_OK;
+    if (json_array_size(own) && json_array_size(learnt) && !json_equal(own, learnt)) {
+        size_t at = 0;
+        while (json_equal(json_array_get(own, at), json_array_get(learnt, at)))
+            at++;
+        const char *here = json_string_value(json_array_get(own, at));
+        const char *there = json_string_value(json_array_get(learnt, at));
+        status = CD_FAIL(
+            CD_BAD_INPUT,
+            "class %zu is %s in %s, but %s in %s; pack the sets from the same class folders", at,
+            here ? here : "missing",
+            (setup->data.val.file_count ? setup->data.val : setup->data.train).files[0],
+            there ? there : "missing", train ? "data.train" : setup->weights.file.path);
+    }
+    json_decref(own);
+    json_decref(learnt);
+    return cd_setup_agree(setup, status);
+}
+
 cd_status cd_evaluation_open(cd_setup *setup, cd_dataset *train, cd_evaluation *evaluation) {
     const cd_data *data = &setup->data;
     *evaluation = (cd_evaluation){.options = {.seed = setup->job->seed}};
@@ -21,6 +46,7 @@ cd_status cd_evaluation_open(cd_setup *setup, cd_dataset *train, cd_evaluation *
     } else {
         return CD_OK;
     }
+    CD_TRY(check_classes(setup, train, evaluation->set));
     CD_TRY(
         cd_setup_agree(setup, cd_size_classes(&setup->pool, evaluation->set, &evaluation->options,
                                               &evaluation->classes, &evaluation->class_count)));

@@ -1,5 +1,4 @@
 // `export`: rank 0 streams the network and its weights into an ONNX file.
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/io/file.h"
@@ -49,12 +48,6 @@ static cd_status find_input(cd_setup *setup, int64_t extent[CD_AXES]) {
     return CD_OK;
 }
 
-static bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return a && stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 // An export has our name as its `domain`, which is field 4 and comes before the graph.
 static bool is_own_export(const char *path) {
     char start[256];
@@ -66,12 +59,11 @@ static bool is_own_export(const char *path) {
 }
 
 // `data_path` is NULL, or the file that the weights go to.
-static cd_status check_place(const cd_setup *setup, const char *path, const char *data_path) {
-    const cd_job *job = setup->job;
-    if (same_file(job->onnx, path) || same_file(job->path, path) ||
-        same_file(setup->weights.file.path, path))
-        return CD_FAIL(CD_BAD_INPUT, "%s is one of the files that are read: export to another",
-                       path);
+static cd_status check_place(cd_setup *setup, const char *path, const char *data_path) {
+    for (const char **own = cd_setup_job_files(&setup->pool, setup); *own; own++)
+        if (cd_file_same(*own, path) || (data_path && cd_file_same(*own, data_path)))
+            return CD_FAIL(CD_BAD_INPUT, "%s is one of the files that are read: export to another",
+                           *own);
     const char *taken = data_path && access(path, F_OK) != 0 ? data_path : path;
     if (!setup->command->force && access(taken, F_OK) == 0 && !is_own_export(path))
         return CD_FAIL(CD_BAD_INPUT, "%s exists, and is not an earlier export; --force replaces it",
@@ -114,6 +106,7 @@ static cd_status export(cd_setup *setup, const char *path) {
     CD_TRY(find_input(setup, probe.input));
     CD_TRY(cd_step_build(&setup->pool, &setup->network, &probe, &step));
     CD_TRY(cd_setup_check_final_weights(setup, step.graph));
+    cd_setup_scale_results(setup, probe.input);
     cd_onnx_export_options options = {.network = &setup->network,
                                       .mean = scaling_of(&setup->data.mean),
                                       .std = scaling_of(&setup->data.std),

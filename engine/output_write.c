@@ -85,14 +85,11 @@ static json_t *weights_record(const cd_trainer *trainer, const cd_standing *stan
     json_t *input = json_pack("[I]", (json_int_t)trainer->largest[CD_C]);
     for (int axis = CD_C - setup->network.dims; axis < CD_C; axis++)
         json_array_append_new(input, json_integer(trainer->largest[axis]));
-    const cd_dataset_facts *facts = cd_dataset_describe(trainer->set);
-    json_t *classes = json_array();
-    for (int64_t i = 0; i < facts->class_count; i++) {
-        json_t *name = json_string(facts->class_names[i]); // NULL unless it is UTF-8
-        json_array_append_new(classes, name ? name : json_sprintf("%lld", (long long)i));
-    }
-    return json_pack("{sI so so so}", "step", (json_int_t)standing->position.step, "input", input,
-                     "scaling", cd_scaling_to_json(&setup->data), "classes", classes);
+    bool scores = cd_setup_gives_scores(setup, trainer->largest);
+    double peak = scores ? 0 : cd_dataset_describe(trainer->set)->target_peak;
+    return json_pack("{sI so so so sb sf}", "step", (json_int_t)standing->position.step, "input",
+                     input, "scaling", cd_scaling_to_json(&setup->data), "classes",
+                     cd_class_names_to_json(trainer->set), "scores", scores, "target_peak", peak);
 }
 
 static json_t *checkpoint_record(json_t *weights, const cd_output *output) {

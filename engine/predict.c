@@ -9,7 +9,6 @@
 typedef struct {
     cd_setup setup;
     cd_dataset *set;
-    cd_results_options options;
     cd_results *results;
     cd_sampler_options order;
     cd_pulse pulse;
@@ -25,19 +24,6 @@ static cd_status find_identity(const cd_setup *setup, uint64_t *identity) {
     for (int i = 0; i < CD_COUNT(sources); i++)
         *identity = cd_random_mix(*identity, sources[i] ? cd_file_stamp(sources[i]) : 0);
     return cd_world_broadcast(setup->world, identity, sizeof *identity);
-}
-
-// Every file of the job but the inputs, which the results know of themselves.
-static const char **list_job_files(cd_setup *setup) {
-    const cd_job *job = setup->job;
-    const char **paths = NULL;
-    int count = 0;
-    const char *single[] = {job->path, job->onnx, job->weights, setup->weights.file.path};
-    for (int i = 0; i < CD_COUNT(single); i++)
-        if (single[i])
-            *CD_PUSH(&setup->pool, paths, count) = single[i];
-    *CD_PUSH(&setup->pool, paths, count) = NULL;
-    return paths;
 }
 
 static void find_class_names(cd_setup *setup, cd_results_options *options) {
@@ -58,7 +44,7 @@ static cd_status open_results(prediction *run, const cd_size_class *largest) {
     cd_status status = cd_inference_shape(setup, &probe);
     if (status == CD_OK)
         status = cd_setup_check_final_weights(setup, probe.stage.steps[0].graph);
-    run->options = (cd_results_options){
+    cd_results_options options = {
         .world = setup->world,
         .set = run->set,
         .to = setup->job->predict.to,
@@ -67,13 +53,21 @@ static cd_status open_results(prediction *run, const cd_size_class *largest) {
         .channels = probe.result[CD_C],
         .argmax = setup->job->predict.argmax,
         .groups = setup->job->predict.argmax ? probe.softmaxes : 0,
-        .also_read = list_job_files(setup),
+        .target_peak =
+            json_number_value(json_object_get(setup->weights.file.record, "target_peak")),
     };
+    if (status == CD_OK)
+        cd_setup_scale_results(setup, probe.stage.input[0]);
     cd_inference_free(&probe);
     CD_TRY(status);
-    find_class_names(setup, &run->options);
-    CD_TRY(find_identity(setup, &run->options.identity));
-    return cd_results_open(&run->options, &run->results);
+    CD_TRY(cd_setup_agree(setup, cd_dataset_scale(run->set, &setup->data)));
+    find_class_names(setup, &options);
+    CD_TRY(find_identity(setup, &options.identity));
+    cd_pool passing = {0};
+    options.also_read = cd_setup_job_files(&passing, setup);
+    status = cd_results_open(&options, &run->results);
+    cd_pool_free(&passing);
+    return status;
 }
 
 static cd_status predict_class(prediction *run, cd_inference *inference) {
@@ -136,7 +130,6 @@ static cd_status predict(prediction *run) {
     CD_TRY(cd_setup_open(setup, cd_path_folder(&setup->pool, settings->to)));
     CD_TRY(cd_setup_open_final_weights(setup));
     CD_TRY(cd_setup_open_set(setup, &settings->from, "predict", false, &run->set));
-    CD_TRY(cd_setup_agree(setup, cd_dataset_scale(run->set, &setup->data)));
     cd_size_class *classes = NULL;
     int count = 0;
     CD_TRY(cd_setup_agree(setup,

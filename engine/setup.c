@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "engine/host.h"
 #include "engine/io/file.h"
+#include "engine/io/sources.h"
 #include "engine/output.h"
 #include "engine/scaling.h"
 #include "engine/store/checkpoint.h"
@@ -54,6 +55,16 @@ double cd_figure_from_json(const json_t *value) {
 
 json_t *cd_figure_to_json(double number) {
     return isfinite(number) ? json_real(number) : json_null();
+}
+
+json_t *cd_class_names_to_json(const cd_dataset *set) {
+    const cd_dataset_facts *facts = cd_dataset_describe(set);
+    json_t *classes = json_array();
+    for (int64_t i = 0; i < facts->class_count; i++) {
+        json_t *name = json_string(facts->class_names[i]); // NULL unless it is UTF-8
+        json_array_append_new(classes, name ? name : json_sprintf("%lld", (long long)i));
+    }
+    return classes;
 }
 
 bool cd_setup_is_bare_model(const cd_setup *setup) {
@@ -216,6 +227,49 @@ cd_status cd_setup_check_final_weights(const cd_setup *setup, const cd_graph *gr
                        "or give model.weights for every layer",
                        random->name, setup->job->output);
     return CD_OK;
+}
+
+bool cd_setup_gives_scores(const cd_setup *setup, const int64_t input[CD_AXES]) {
+    cd_pool pool = {0};
+    cd_step step;
+    cd_step_options options = {.purpose = CD_PURPOSE_EVAL, .psnr_peak = 1};
+    memcpy(options.input, input, sizeof options.input);
+    bool told = setup->network.loss_count > 0 &&
+                cd_step_build(&pool, &setup->network, &options, &step) == CD_OK;
+    cd_pool_free(&pool);
+    return told ? step.target.classes > 0 || step.target.probabilities
+                : json_is_true(json_object_get(setup->weights.file.record, "scores"));
+}
+
+void cd_setup_scale_results(cd_setup *setup, const int64_t input[CD_AXES]) {
+    if (cd_setup_gives_scores(setup, input))
+        setup->data.target_mean = setup->data.target_std = (cd_scaling){0};
+}
+
+const char **cd_setup_job_files(cd_pool *pool, const cd_setup *setup) {
+    const cd_job *job = setup->job;
+    const char **paths = NULL;
+    int count = 0;
+    const char *single[] = {job->path, job->onnx, job->weights, setup->weights.file.path};
+    for (int i = 0; i < CD_COUNT(single); i++)
+        if (single[i])
+            *CD_PUSH(pool, paths, count) = single[i];
+    const cd_data_files *train = &job->data.train, *val = &job->data.val;
+    const char **lists[] = {train->files, train->target_files, val->files, val->target_files};
+    for (int list = 0; list < CD_COUNT(lists); list++) {
+        for (int i = 0; lists[list] && i < (list < 2 ? train : val)->file_count; i++) {
+            cd_sources inside = {0};
+            // These sets are not read now, so a fault in one is no reason to stop.
+            if (cd_is_folder(lists[list][i]))
+                (void)cd_sources_list(pool, &lists[list][i], 1, &inside);
+            else
+                *CD_PUSH(pool, paths, count) = lists[list][i];
+            for (int file = 0; file < inside.count; file++)
+                *CD_PUSH(pool, paths, count) = inside.files[file].path;
+        }
+    }
+    *CD_PUSH(pool, paths, count) = NULL;
+    return paths;
 }
 
 cd_status cd_setup_open_set(cd_setup *setup, const cd_data_files *files, const char *key,

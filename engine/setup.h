@@ -76,6 +76,16 @@ cd_status cd_setup_open_final_weights(cd_setup *setup);
 // Refuses weights that do not match the graph, or that are random. Local.
 cd_status cd_setup_check_final_weights(const cd_setup *setup, const cd_graph *graph);
 
+// Whether the network's outputs are scores for classes or probabilities, and so not in the targets'
+// units. The job's losses tell, for an input of this size, or else the weights do. Local.
+bool cd_setup_gives_scores(const cd_setup *setup, const int64_t input[CD_AXES]);
+
+// Leaves in setup->data only the target scaling that results are to undo. Local.
+void cd_setup_scale_results(cd_setup *setup, const int64_t input[CD_AXES]);
+
+// The files that the job names, but for predict's own, with NULL at the end. Local.
+const char **cd_setup_job_files(cd_pool *pool, const cd_setup *setup);
+
 // Opens a set, which the setup closes, and counts its memory.
 cd_status cd_setup_open_set(cd_setup *setup, const cd_data_files *files, const char *key,
                             bool targets, cd_dataset **set);
@@ -90,3 +100,6 @@ const char *cd_setup_extent_words(cd_setup *setup, const int64_t extent[CD_AXES]
 // A number for JSON, which has no NaN or infinity: those are null.
 json_t *cd_figure_to_json(double number);
 double cd_figure_from_json(const json_t *value); // NaN for anything but a number
+
+// A list, which is empty where the set names no classes.
+json_t *cd_class_names_to_json(const cd_dataset *set);

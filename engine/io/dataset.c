@@ -252,16 +252,41 @@ static cd_status take_fingerprint(cd_dataset *set) {
     return CD_OK;
 }
 
-static cd_status read_class_names(cd_dataset *set) {
-    const char *path = set->fields[CD_SOURCE_INPUT].store.sources.files[0].path;
+// The first file that names classes speaks for the set, and the labels of the others must mean the
+// same.
+static cd_status take_class_names(cd_dataset *set, cd_pool *pool, const char *path) {
+    cd_dataset_facts *facts = &set->facts;
     const cd_format *format;
     const char **names = NULL;
+    int64_t count = 0;
     CD_TRY(cd_format_detect(path, &format));
     if (format == &cd_format_hdf5)
-        CD_TRY(cd_hdf5_read_names(&set->pool, path, 0, CD_HDF5_CLASSES, 0, MOST_CLASS_NAMES, &names,
-                                  &set->facts.class_count));
-    set->facts.class_names = names;
+        CD_TRY(cd_hdf5_read_names(facts->class_count ? pool : &set->pool, path, 0, CD_HDF5_CLASSES,
+                                  0, MOST_CLASS_NAMES, &names, &count));
+    if (!facts->class_count) {
+        facts->class_names = names;
+        facts->class_count = count;
+    }
+    for (int64_t i = 0; i < count; i++)
+        if (count != facts->class_count || strcmp(names[i], facts->class_names[i]) != 0)
+            return CD_FAIL(
+                CD_BAD_INPUT,
+                "%s has other classes than the files of %s before it; pack them as one set", path,
+                set->options.key);
     return CD_OK;
+}
+
+static cd_status read_class_names(cd_dataset *set) {
+    const cd_source_file *files = set->fields[CD_SOURCE_INPUT].store.sources.files;
+    cd_status status = CD_OK;
+    for (int file = 0; status == CD_OK && file < (set->options.targets ? set->file_count : 1);
+         file++) {
+        cd_pool passing = {0};
+        if (files[file].part <= 1)
+            status = take_class_names(set, &passing, files[file].path);
+        cd_pool_free(&passing);
+    }
+    return status;
 }
 
 static void take_buffers(cd_dataset *set) {

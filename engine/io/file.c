@@ -85,6 +85,12 @@ uint64_t cd_file_stamp(const char *path) {
     return cd_hash_bytes(0, parts, sizeof parts) | 1;
 }
 
+bool cd_file_same(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(b, &second) == 0 && stat(a, &first) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool cd_is_folder(const char *path) {
     struct stat facts;
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);

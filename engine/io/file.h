@@ -22,6 +22,9 @@ cd_status cd_file_publish(const char *temporary, const char *path);
 // Changes with a file's size or time; 0 if there is no such file.
 uint64_t cd_file_stamp(const char *path);
 
+// Whether both exist, and are one file under whatever names.
+bool cd_file_same(const char *a, const char *b);
+
 bool cd_is_folder(const char *path);
 cd_status cd_folder_make(const char *folder);     // and those above it
 int64_t cd_folder_free_bytes(const char *folder); // of the disk that it is, or would be, on

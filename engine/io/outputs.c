@@ -221,8 +221,10 @@ static cd_status choose_element(const cd_outputs *outputs, const cd_array *input
     const cd_set_scale *scale = &set->scales[CD_SOURCE_TARGET];
     bool unit = set->options.unit_images && output->format->picture;
     bool whole = input->element == CD_UINT8 || input->element == CD_UINT16;
-    bool deep =
-        scale->count ? scale->mean[0] + scale->std[0] > UINT8_MAX + 1 : input->element == CD_UINT16;
+    // Where the targets' type does not tell, their scaling or the input's type must.
+    bool deep = options->target_peak > 0 ? options->target_peak > UINT8_MAX
+                : scale->count           ? scale->mean[0] + scale->std[0] > UINT8_MAX + 1
+                                         : input->element == CD_UINT16;
     if (widest || (unit && whole && input->coded))
         *element = deep && widest != 1 ? CD_UINT16 : CD_UINT8;
     if (unit && *element != CD_FLOAT32)

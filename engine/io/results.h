@@ -19,14 +19,16 @@ typedef struct {
     cd_dataset *set; // the inputs; its target scaling is undone unless `argmax`
     const char *to;  // a file, a folder, or "folder/*.EXTENSION"
     bool force;
-    bool flat;        // the network's output is [n, c]
-    int64_t channels; // of the network's output, before any argmax
-    bool argmax;      // the boxes hold class numbers; data.label_base is added
-    int64_t groups;   // with `argmax`: class numbers for each pixel; 0 for 1
+    bool flat;          // the network's output is [n, c]
+    int64_t channels;   // of the network's output, before any argmax
+    bool argmax;        // the boxes hold class numbers; data.label_base is added
+    int64_t groups;     // with `argmax`: class numbers for each pixel; 0 for 1
+    double target_peak; // of the training set, as in cd_dataset_facts
     int64_t class_count;
     const char *const *class_names; // for CSV; from the training set, or NULL
     uint64_t identity; // of the network, weights and settings; others' work is not resumed
-    const char *const *also_read; // NULL, or paths ending with NULL that are never replaced
+    const char *const *also_read; // NULL, or paths ending with NULL that are never replaced; only
+                                  // cd_results_open reads it
 } cd_results_options;
 
 // Beside the set's own, on each rank.
