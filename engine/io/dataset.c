@@ -8,7 +8,12 @@
 #include "engine/io/order.h"
 #include "engine/io/set.h"
 
-enum { PROBED_SAMPLES = 4, PROBED_ELEMENTS = 256, MOST_CLASS_NAMES = 1 << 20 };
+enum {
+    PROBED_SAMPLES = 4,
+    PROBED_ELEMENTS = 256,
+    LARGE_ELEMENTS = 1 << 20,
+    MOST_CLASS_NAMES = 1 << 20
+};
 
 cd_axes_query cd_set_query(const cd_dataset *set, int file) {
     const cd_store *inputs = &set->fields[CD_SOURCE_INPUT].store;
@@ -223,13 +228,10 @@ static const char *describe_reading(cd_dataset *set) {
     return text;
 }
 
-// Hashes a few values from the middle of a sample, unless a huge block would have to be decoded.
+// Hashes a few values from the middle of a sample.
 static cd_status probe(cd_dataset *set, cd_source source, cd_place place) {
     cd_field *field = &set->fields[source];
     cd_box box = cd_set_sample_box(set, source, place);
-    const cd_array *array = &cd_store_kind(&field->store, place.file)->array;
-    if (array->offset < 0 && cd_array_block_bytes(array) > CD_HELD_BLOCK_BYTES)
-        return CD_OK;
     cd_pieces pieces = cd_pieces_cut(&box, PROBED_ELEMENTS);
     cd_box piece = cd_pieces_at(&pieces, pieces.count / 2);
     cd_view view = cd_view_packed(set->buffer, CD_F32, &piece);
@@ -244,8 +246,11 @@ static cd_status take_fingerprint(cd_dataset *set) {
     cd_dataset_facts *facts = &set->facts;
     facts->fingerprint = cd_hash_bytes((uint64_t)facts->samples, facts->sizes,
                                        (size_t)facts->size_count * sizeof *facts->sizes);
-    for (int i = 0; set->options.targets && i < PROBED_SAMPLES; i++) {
-        cd_place place = cd_set_place(set, (facts->samples - 1) * i / (PROBED_SAMPLES - 1));
+    // A large sample may have to be decoded whole. Storage must have no say in which are probed.
+    bool large = cd_extent_volume(facts->sizes[0]) > LARGE_ELEMENTS;
+    int64_t count = set->options.targets ? cd_min(facts->samples, large ? 2 : PROBED_SAMPLES) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        cd_place place = cd_set_place(set, (facts->samples - 1) * i / cd_max(count - 1, 1));
         CD_TRY(probe(set, CD_SOURCE_INPUT, place));
         CD_TRY(probe(set, CD_SOURCE_TARGET, place));
     }

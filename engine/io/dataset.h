@@ -34,7 +34,8 @@ typedef struct {
     const char *const *class_names;
 } cd_dataset_facts;
 
-// Local, as are all calls here that take no world. Reads no more than headers and a few values.
+// Local, as are all calls here that take no world. Reads headers, and the blocks that hold a few
+// values.
 cd_status cd_dataset_open(const cd_dataset_options *options, cd_dataset **set);
 void cd_dataset_close(cd_dataset *set);
 const cd_dataset_facts *cd_dataset_describe(const cd_dataset *set);
