@@ -7,7 +7,7 @@
 
 enum { SHOWN_CHANGES = 10, SHOWN_LETTERS = 60 };
 
-// Files are compared by the fingerprints that `contents` keys hold.
+// The files here are compared by their fingerprints. model.weights has none, so its path counts.
 static const char *const free_keys[] = {
     "train.epochs",
     "train.steps",
@@ -99,11 +99,21 @@ cd_changes cd_changes_between(cd_pool *pool, json_t *before, json_t *after) {
 uint64_t cd_changes_fingerprint(json_t *job) {
     static const char *const sections[] = {"model", "data", "predict", "precision"};
     uint64_t fingerprint = 0;
+    job = json_deep_copy(job);
+    json_t *data = json_object_get(job, "data");
+    json_t *places[] = {json_object_get(job, "predict"), json_object_get(data, "train"),
+                        json_object_get(data, "val")};
+    for (int i = 0; i < CD_COUNT(places); i++) {
+        json_object_del(places[i], "file");
+        json_object_del(places[i], "target_file");
+        json_object_del(places[i], "to");
+    }
     for (int i = 0; i < CD_COUNT(sections); i++) {
         char *text =
             json_dumps(json_object_get(job, sections[i]), JSON_ENCODE_ANY | JSON_SORT_KEYS);
         fingerprint = cd_hash_text(fingerprint, text);
         free(text);
     }
+    json_decref(job);
     return fingerprint;
 }

@@ -1,5 +1,5 @@
 // How two resolved jobs differ, leaving out what cannot change a result: length, logging,
-// resources, and where files lie.
+// resources, and where the data and the ONNX file lie.
 #pragma once
 
 #include <jansson.h>
@@ -16,5 +16,6 @@ typedef struct {
 
 cd_changes cd_changes_between(cd_pool *pool, json_t *before, json_t *after);
 
-// Equal for jobs that do not differ, and whose `predict` sections are equal too.
+// Of what bears on a prediction: `model`, `data`, `predict` and `precision`, but for where the data
+// and the results lie.
 uint64_t cd_changes_fingerprint(json_t *job);

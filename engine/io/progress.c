@@ -19,7 +19,7 @@ static uint64_t input_key(const cd_progress_record *progress, int file) {
         cd_random_mix(progress->network ^ cd_file_stamp(input->path), (uint64_t)input->part);
     key = cd_hash_text(key,
                        cd_field_layout(&outputs->options.set->fields[CD_SOURCE_INPUT], file)->axes);
-    return cd_hash_text(key, input->name);
+    return cd_hash_text(cd_hash_text(key, input->path), input->name);
 }
 
 static uint64_t network_key(const cd_results_options *options) {
@@ -66,6 +66,12 @@ static const char *record_path(cd_pool *pool, const cd_progress_record *progress
     return cd_pool_printf(pool, "%s/done", own_folder(pool, progress));
 }
 
+// In a folder of results each run lists its own, so that another can tell whether it has made them
+// all.
+static const char *list_path(cd_pool *pool, const char *run_folder) {
+    return cd_pool_printf(pool, "%s/results", run_folder);
+}
+
 static const char *journal_path(cd_pool *pool, const cd_progress_record *progress) {
     return cd_pool_printf(pool, "%s/" CD_JOURNAL_NAME, progress->outputs->folder);
 }
@@ -75,10 +81,12 @@ typedef struct {
     uint64_t result, maker;
 } entry;
 
+static uint64_t result_key(const cd_outputs *outputs, int file) {
+    return cd_hash_text(0, outputs->paths[file] + strlen(outputs->folder));
+}
+
 static entry entry_of(const cd_progress_record *progress, int file) {
-    const cd_outputs *outputs = progress->outputs;
-    return (entry){cd_hash_text(0, outputs->paths[file] + strlen(outputs->folder)),
-                   input_key(progress, file)};
+    return (entry){result_key(progress->outputs, file), input_key(progress, file)};
 }
 
 typedef struct {
@@ -88,6 +96,14 @@ typedef struct {
 
 static int by_result(const void *a, const void *b) {
     return memcmp(a, b, sizeof(uint64_t));
+}
+
+static uint64_t *sorted_results(cd_pool *pool, const cd_outputs *outputs) {
+    uint64_t *keys = CD_NEW(pool, uint64_t, outputs->count);
+    for (int file = 0; file < outputs->count; file++)
+        keys[file] = result_key(outputs, file);
+    qsort(keys, (size_t)outputs->count, sizeof *keys, by_result);
+    return keys;
 }
 
 // For each input, whether the journal says that this network made its result.
@@ -178,6 +194,9 @@ cd_status cd_progress_start(cd_progress_record *progress) {
     // The journal marks the folder as one of results from the start.
     if (status == CD_OK && progress->outputs->folder)
         status = put(journal_path(&pool, progress), "abe", "", 0);
+    if (status == CD_OK && progress->outputs->folder)
+        status = put(list_path(&pool, folder), "wbe", sorted_results(&pool, progress->outputs),
+                     progress->outputs->count * (int64_t)sizeof(uint64_t));
     cd_pool_free(&pool);
     CD_TRY(status);
     return cd_progress_save(progress); // an older record may tell of files that are gone
@@ -224,7 +243,21 @@ static void remove_folder(const char *path) {
     rmdir(path);
 }
 
-static void remove_abandoned(cd_pool *pool, const char *work) {
+static bool lists_others(const char *path, const uint64_t *keys, int count) {
+    FILE *list = fopen(path, "rbe");
+    bool others = !list;
+    for (uint64_t key; !others && fread(&key, sizeof key, 1, list) == 1;)
+        others = !bsearch(&key, keys, (size_t)count, sizeof key, by_result);
+    if (list)
+        fclose(list);
+    return others;
+}
+
+// The work of stopped runs whose results this one has all made.
+static void remove_superseded(cd_pool *pool, const cd_progress_record *progress) {
+    const cd_outputs *outputs = progress->outputs;
+    const char *work = progress->work;
+    const uint64_t *made = outputs->folder ? sorted_results(pool, outputs) : NULL;
     DIR *folder = opendir(work);
     for (const struct dirent *run; folder && (run = readdir(folder));) {
         const char *path = cd_pool_printf(pool, "%s/%s", work, run->d_name);
@@ -232,6 +265,7 @@ static void remove_abandoned(cd_pool *pool, const char *work) {
         // A run takes its lock before it writes its record.
         if (strspn(run->d_name, "0123456789abcdef") == 16 &&
             cd_file_stamp(cd_pool_printf(pool, "%s/done", path)) &&
+            !(made && lists_others(list_path(pool, path), made, outputs->count)) &&
             take_lock(pool, path, &lock) == 0)
             remove_folder(path);
         cd_file_close(&lock);
@@ -247,7 +281,7 @@ void cd_progress_end(cd_progress_record *progress, bool clear) {
     if (clear && owned)
         remove_folder(own_folder(&pool, progress));
     if (clear) {
-        remove_abandoned(&pool, progress->work);
+        remove_superseded(&pool, progress);
         rmdir(progress->work);
     }
     cd_pool_free(&pool);
