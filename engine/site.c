@@ -162,17 +162,22 @@ static cd_status find_limits(cd_pool *pool, const cd_job *job, const cd_world *w
     int64_t node_bytes = cd_host_free_bytes("", cd_host_resident_bytes() * world->node_ranks);
     int node_ranks = foreseen ? site->machine.ranks_per_node : world->node_ranks;
     bool on_disk = !site->scratch || !cd_host_is_memory(cd_folder_nearest(pool, site->scratch));
-    int64_t host_bytes = job->host_bytes;
-    if (site->machine.host_memory && job->device_bytes > 0)
-        host_bytes = host_bytes ? cd_min(host_bytes, job->device_bytes) : job->device_bytes;
+    bool shared = site->machine.host_memory;
     // One who gives a limit knows the machine, and may use all that is free.
-    int64_t share = (host_bytes ? node_bytes : usable(node_bytes)) / node_ranks;
-    int64_t least[] = {limit_of(host_bytes, share / CD_MIB * CD_MIB, foreseen),
-                       limit_of(job->device_bytes, device_free_bytes, foreseen), on_disk};
+    bool given = job->host_bytes > 0 || (shared && job->device_bytes > 0);
+    int64_t share = (given ? node_bytes : usable(node_bytes)) / node_ranks;
+    int64_t least[] = {
+        limit_of(job->host_bytes, share / CD_MIB * CD_MIB, foreseen),
+        limit_of(job->device_bytes, shared ? CD_UNLIMITED : device_free_bytes, foreseen), on_disk};
     CD_TRY(cd_world_min(world, least, CD_COUNT(least)));
+    // A plan for another machine is not held to what is free on this one.
+    if (foreseen && shared && job->host_bytes == 0 && job->device_bytes > 0)
+        least[0] = CD_UNLIMITED;
+    site->own_host_bytes = least[0];
+    site->own_device_bytes = least[1];
     site->limits = (cd_limits){
-        .host_bytes = least[0],
-        .device_bytes = site->machine.host_memory ? least[0] : least[1],
+        .host_bytes = shared ? cd_min(least[0], least[1]) : least[0],
+        .device_bytes = shared ? cd_min(least[0], least[1]) : least[1],
         .buffer_bytes = job->buffer_bytes ? job->buffer_bytes : CD_UNLIMITED,
         .scratch = site->scratch != NULL,
         .scratch_is_memory = !least[2],

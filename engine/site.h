@@ -11,6 +11,8 @@ typedef struct {
     cd_precision precision;
     cd_machine machine;
     cd_limits limits;
+    // Each key's own limit, for refusals. On the CPU `limits` has the smaller one for both.
+    int64_t own_host_bytes, own_device_bytes;
     int64_t grain_bytes;     // as in cd_request
     const char *description; // for the user: ranks, device, precision and limits, with reasons
     const char *scratch;     // the folder, or NULL; it may be yet to be made

@@ -163,7 +163,10 @@ void cd_stage_promise(cd_setup *setup, const cd_stage *stage, int64_t scratch_by
         outlook->scratch_bytes, plan->scratch_bytes + setup->held_scratch_bytes + scratch_bytes);
     if (plan->fits || (outlook->refusal && plan->minimum_bytes <= outlook->minimum_bytes))
         return;
-    cd_plan_refuse(&stage->request, plan);
+    cd_request stated = stage->request;
+    stated.limits.host_bytes = setup->site.own_host_bytes;
+    stated.limits.device_bytes = setup->site.own_device_bytes;
+    cd_plan_refuse(&stated, plan);
     outlook->refusal = cd_pool_printf(&setup->pool, "%s", cd_error_message());
     const cd_graph *graph = stage->steps[0].graph;
     int layer = (int)cd_min(plan->layer, cd_graph_layer_count(graph) - 1);

@@ -127,8 +127,10 @@ cd_status cd_plan_refuse(const cd_request *request, const cd_plan *plan) {
     const cd_limits *limits = &request->limits;
     const char *key = "memory.buffer";
     int64_t limit_bytes = limits->buffer_bytes;
-    bool smaller_host = request->machine.host_memory && limits->host_bytes <= limits->device_bytes;
-    if (plan->peak_device_bytes > limits->device_bytes && !smaller_host) {
+    bool shared = request->machine.host_memory;
+    bool smaller_host = shared && limits->host_bytes <= limits->device_bytes;
+    if ((shared ? plan->peak_host_bytes : plan->peak_device_bytes) > limits->device_bytes &&
+        !smaller_host) {
         key = "memory.device";
         limit_bytes = limits->device_bytes;
     } else if (plan->peak_host_bytes > limits->host_bytes) {
@@ -142,13 +144,19 @@ cd_status cd_plan_refuse(const cd_request *request, const cd_plan *plan) {
     spilling.limits.scratch = true;
     spilling.limits.scratch_is_memory = false;
     bool disk = (!limits->scratch || limits->scratch_is_memory) && would_fit(&spilling);
-    cd_error_set(
-        "layer %s does not fit in %s (%s) on %d rank%s. It runs with %s=%" PRId64 "MiB%s%s",
-        cd_graph_layer_at(request->work[0].graph, plan->layer)->name,
-        cd_bytes_text(limit_bytes).text, key, request->machine.ranks,
-        request->machine.ranks == 1 ? "" : "s", key, cd_ceil_divide(plan->minimum_bytes, CD_MIB),
-        ranks ? cd_pool_printf(&pool, ", or on %d ranks", ranks) : "",
-        disk ? ", or with a memory.scratch folder on a disk" : "");
+    int64_t least_mib = cd_ceil_divide(plan->minimum_bytes, CD_MIB);
+    const char *cure = cd_pool_printf(&pool, "%s=%" PRId64 "MiB", key, least_mib);
+    // On the CPU both keys limit the one memory.
+    if (shared && whole_process &&
+        plan->minimum_bytes > cd_max(limits->host_bytes, limits->device_bytes))
+        cure = cd_pool_printf(&pool, "%s memory.%s=%" PRId64 "MiB", cure,
+                              smaller_host ? "device" : "host", least_mib);
+    cd_error_set("layer %s does not fit in %s (%s) on %d rank%s. It runs with %s%s%s",
+                 cd_graph_layer_at(request->work[0].graph, plan->layer)->name,
+                 cd_bytes_text(limit_bytes).text, key, request->machine.ranks,
+                 request->machine.ranks == 1 ? "" : "s", cure,
+                 ranks ? cd_pool_printf(&pool, ", or on %d ranks", ranks) : "",
+                 disk ? ", or with a memory.scratch folder on a disk" : "");
     cd_pool_free(&pool);
     return CD_NO_FIT;
 }
