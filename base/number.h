@@ -60,6 +60,16 @@ CD_INLINE uint16_t cd_bf16_round(float value) {
     return (uint16_t)(((bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x400000U : rounded) >> 16);
 }
 
+// From IEEE half precision.
+CD_INLINE float cd_f16_widen(uint16_t half) {
+    int exponent = half >> 10 & 31;
+    uint32_t bits = (uint32_t)(half & 0x7fff) << 13 | (exponent == 31 ? 0x7f800000U : 0);
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    value = exponent == 0 ? (float)(half & 0x3ff) * 0x1p-24F : value * 0x1p112F;
+    return half >> 15 ? -value : value;
+}
+
 CD_INLINE double cd_number_load(const void *data, cd_type type, int64_t index) {
     if (type == CD_F32)
         return ((const float *)data)[index];

@@ -2,16 +2,12 @@
 #include <math.h>
 
 #include "engine/inference.h"
+#include "engine/io/array.h"
 
 // A batch is about this long, so that progress shows and a stop is quick.
 #define BATCH_SECONDS 0.1
 #define SCORER_BYTES (4 * CD_MIB)
 enum { LEAST_WINDOW_BATCH = 4 };
-
-static int64_t volume_of(const int64_t extent[CD_AXES]) {
-    cd_box box = cd_box_whole(extent);
-    return cd_box_volume(&box);
-}
 
 cd_status cd_size_classes(cd_pool *pool, cd_dataset *set, const cd_sampler_options *options,
                           cd_size_class **classes, int *count) {
@@ -28,7 +24,8 @@ cd_status cd_size_classes(cd_pool *pool, cd_dataset *set, const cd_sampler_optio
         memcpy(group.extent, facts->sizes[one.size], sizeof group.extent);
         if (group.samples == 0)
             continue;
-        bool largest = *count > 0 && volume_of(group.extent) > volume_of(all[0].extent);
+        bool largest =
+            *count > 0 && cd_extent_volume(group.extent) > cd_extent_volume(all[0].extent);
         all[*count] = largest ? all[0] : group;
         if (largest)
             all[0] = group;
@@ -78,7 +75,7 @@ static bool pad_to(const cd_network *network, int64_t multiple, int64_t input[CD
     for (int axis = CD_D; axis < CD_C; axis++)
         result[axis] -=
             (padded[axis] - input[axis]) * (larger_result[axis] - result[axis]) / multiple;
-    if (volume_of(result) == 0)
+    if (cd_extent_volume(result) == 0)
         return false;
     memcpy(input, padded, sizeof padded);
     return true;

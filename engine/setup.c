@@ -1,6 +1,5 @@
 #include "engine/setup.h"
 
-#include <hdf5.h>
 #include <math.h>
 #include <stdarg.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include "engine/output.h"
 #include "engine/scaling.h"
 #include "engine/store/checkpoint.h"
-#include "engine/store/replace.h"
 
 // A piece of a state in the order of its file, and the lists of the files that it goes to.
 #define STORE_BYTES (2 * CD_MIB)
@@ -100,8 +98,6 @@ static cd_status find_scratch(cd_setup *setup) {
 }
 
 cd_status cd_setup_open(cd_setup *setup, const char *results) {
-    // After a failed write the library keeps a file that it cannot close, and would crash on it.
-    H5dont_atexit();
     const cd_command *command = setup->command;
     setup->world = command->world;
     setup->data = setup->job->data;

@@ -9,7 +9,6 @@
 #include "base/units.h"
 #include "engine/host.h"
 #include "engine/io/file.h"
-#include "engine/store/replace.h"
 #include "kernels/devices.h"
 
 // A run that is only foreseen has this many ranks on a node, or one a processor if that is more.

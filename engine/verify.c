@@ -4,8 +4,8 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "engine/io/file.h"
 #include "engine/save.h"
-#include "engine/store/replace.h"
 #include "engine/trainer.h"
 
 enum { STEPS = 3, PIECE = 1 << 16 };

@@ -17,10 +17,8 @@ static bool overridden(const cd_reading *reading, const char *section, const cha
 }
 
 static cd_status check_rivals(const cd_reading *reading) {
-    static const char *const rivals[][3] = {
-        {"model", "layers", "onnx"}, {"data", "val", "val_fraction"}, {"train", "epochs", "steps"}};
-    for (int i = 0; i < CD_COUNT(rivals); i++) {
-        const char *section = rivals[i][0], *one = rivals[i][1], *other = rivals[i][2];
+    for (const cd_rivals *rivals = cd_job_rivals; rivals < cd_job_rivals + CD_RIVALS; rivals++) {
+        const char *section = rivals->section, *one = rivals->keys[0], *other = rivals->keys[1];
         if (find(reading, section, one) && find(reading, section, other))
             return CD_REFUSE(find(reading, section, other), "give %s.%s or %s.%s, not both",
                              section, one, section, other);

@@ -1,6 +1,7 @@
 // Reads the command line and the job on every rank, runs the command, and has one rank say how it
 // went.
 #include <errno.h>
+#include <hdf5.h>
 #include <string.h>
 
 #include "launch/console.h"
@@ -105,6 +106,8 @@ static cd_status conclude(const cd_arguments *arguments, json_t *summary, cd_sta
 int main(int count, char **words) {
     static char buffer[BUFSIZ];
     setvbuf(stderr, buffer, _IOLBF, sizeof buffer);
+    // After a failed write the library keeps a file that it cannot close, and would crash on it.
+    H5dont_atexit();
     cd_pool pool = {0};
     json_t *summary = json_object();
     cd_world world = {0};

@@ -94,9 +94,17 @@ cd_status cd_override_text(cd_pool *pool, const char *key, const char *text, con
     return set(pool, key, create_text(pool, text, &place), root);
 }
 
+const cd_rivals cd_job_rivals[CD_RIVALS] = {
+    {"model", {"layers", "onnx"}, false},
+    {"data", {"val", "val_fraction"}, true},
+    {"train", {"epochs", "steps"}, true},
+};
+
+static const char *rival_key(cd_pool *pool, const cd_rivals *rivals, int which) {
+    return cd_pool_printf(pool, "%s.%s", rivals->section, rivals->keys[which]);
+}
+
 static cd_status apply(cd_pool *pool, const char *argument, const cd_yaml **root) {
-    static const char *const rivals[][2] = {{"train.epochs", "train.steps"},
-                                            {"data.val", "data.val_fraction"}};
     cd_yaml place = {.source = cd_pool_printf(pool, "argument '%.200s'", argument)};
     const char *text = strchr(argument, '=');
     if (!text)
@@ -108,9 +116,11 @@ static cd_status apply(cd_pool *pool, const char *argument, const cd_yaml **root
     const cd_yaml *value = create_text(pool, text, &place);
     if (*text != '*') // as YAML that is an alias, but there is nothing here to refer to
         CD_TRY(cd_document_parse(pool, place.source, false, text, strlen(text), &value));
-    for (int i = 0; value->kind != CD_NODE_NULL && i < 2 * CD_COUNT(rivals); i++)
-        if (strcmp(key, rivals[i / 2][i % 2]) == 0)
-            CD_TRY(unset(pool, rivals[i / 2][1 - i % 2], root));
+    for (int i = 0; value->kind != CD_NODE_NULL && i < 2 * CD_RIVALS; i++) {
+        const cd_rivals *rivals = &cd_job_rivals[i / 2];
+        if (rivals->yields && strcmp(key, rival_key(pool, rivals, i % 2)) == 0)
+            CD_TRY(unset(pool, rival_key(pool, rivals, 1 - i % 2), root));
+    }
     return set(pool, key, value, root);
 }
 

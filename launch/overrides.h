@@ -15,6 +15,15 @@ typedef struct {
     const char *output; // or NULL
 } cd_overrides;
 
+// Two keys of a section, of which a job gives one at most.
+typedef struct {
+    const char *section, *keys[2];
+    bool yields; // to an override of the other key
+} cd_rivals;
+
+enum { CD_RIVALS = 3 };
+extern const cd_rivals cd_job_rivals[CD_RIVALS];
+
 cd_status cd_overrides_apply(cd_pool *pool, const cd_overrides *overrides, const cd_yaml **root);
 
 // A tree with the value at a dotted key replaced by text that is taken as it is.

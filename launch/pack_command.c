@@ -9,6 +9,7 @@
 #include "engine/io/axes.h"
 #include "engine/io/formats/format.h"
 #include "engine/io/pack/pack.h"
+#include "launch/values.h"
 
 enum { MOST_SIDE = 1 << 16 };
 
@@ -145,18 +146,8 @@ static const char *describe(cd_pool *pool, const char *path, const cd_packed *pa
                                              : "");
 }
 
-// A file's name need not be UTF-8, as JSON must.
-static json_t *text_value(cd_pool *pool, const char *text) {
-    json_t *value = json_string(text);
-    char *plain = cd_pool_printf(pool, "%s", text);
-    for (char *at = plain; !value && *at; at++)
-        if (*at & 0x80)
-            *at = '?';
-    return value ? value : json_string(plain);
-}
-
 static void summarize(cd_pool *pool, const char *path, const cd_packed *packed, json_t *summary) {
-    json_object_set_new(summary, "file", text_value(pool, path));
+    json_object_set_new(summary, "file", cd_json_text(path));
     json_object_set_new(summary, "samples", json_integer(packed->samples));
     json_object_set_new(summary, "sizes", json_integer(packed->size_count));
     json_object_set_new(summary, "channels", json_integer(packed->input[CD_C]));
@@ -165,11 +156,11 @@ static void summarize(cd_pool *pool, const char *path, const cd_packed *packed, 
     if (packed->class_count) {
         json_t *names = json_array();
         for (int i = 0; i < packed->class_count; i++)
-            json_array_append_new(names, text_value(pool, packed->class_names[i]));
+            json_array_append_new(names, cd_json_text(packed->class_names[i]));
         json_object_set_new(summary, "class_names", names);
     }
-    json_object_set_new(summary, "text", text_value(pool, describe(pool, path, packed)));
-    json_object_set_new(summary, "job", text_value(pool, cd_pack_job(pool, path, packed)));
+    json_object_set_new(summary, "text", cd_json_text(describe(pool, path, packed)));
+    json_object_set_new(summary, "job", cd_json_text(cd_pack_job(pool, path, packed)));
 }
 
 cd_status cd_pack_command(int count, char *const *arguments, json_t *summary) {

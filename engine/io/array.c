@@ -90,18 +90,6 @@ const char *cd_array_shape(cd_pool *pool, const cd_array *array) {
 
 enum { STRETCH = 256 }; // of a row, converted at once
 
-static double widen_half(uint16_t half) {
-    int exponent = half >> 10 & 31;
-    uint32_t bits = (uint32_t)(half & 0x7fff) << 13 | (exponent == 31 ? 0x7f800000U : 0);
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    if (exponent == 0)
-        value = (float)(half & 0x3ff) * 0x1p-24F;
-    else
-        value *= 0x1p112F;
-    return half >> 15 ? -value : value;
-}
-
 #define LOAD(type, widen)                                                                          \
     for (int64_t i = 0; i < count; i++) {                                                          \
         type stored;                                                                               \
@@ -130,7 +118,7 @@ static void load(cd_element element, const char *from, int64_t step_bytes, int64
     case CD_INT64:
         LOAD(int64_t, );
     case CD_FLOAT16:
-        LOAD(uint16_t, widen_half);
+        LOAD(uint16_t, cd_f16_widen);
     case CD_FLOAT32:
         LOAD(float, );
     default:

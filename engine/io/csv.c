@@ -100,7 +100,7 @@ static cd_status write_rows(const table *self, int file, int64_t first, int64_t 
     return status;
 }
 
-static cd_status write_table(cd_pool *pool, table *self, const cd_output *output) {
+static cd_status write_table(cd_pool *pool, table *self, const cd_result_file *output) {
     const cd_dataset *set = self->options->set;
     for (int file = output->first_file; file < output->end_file && !self->numbered; file++) {
         int64_t samples = cd_set_extent(set, CD_SOURCE_INPUT, file)[CD_N];
@@ -118,7 +118,7 @@ static cd_status write_table(cd_pool *pool, table *self, const cd_output *output
     return CD_OK;
 }
 
-cd_status cd_csv_encode(const cd_outputs *outputs, const cd_output *output, FILE *plain,
+cd_status cd_csv_encode(const cd_outputs *outputs, const cd_result_file *output, FILE *plain,
                         const char *path) {
     const cd_results_options *options = &outputs->options;
     int64_t columns = output->layout.extent[CD_C];

@@ -43,29 +43,19 @@ void cd_file_close(int *file) {
 }
 
 // A run's folder may be made after its data is opened, and commands that only read make none.
-static void nearest_folder(const char *folder, char nearest[PATH_MAX]) {
-    snprintf(nearest, PATH_MAX, "%s", folder);
-    while (!cd_is_folder(nearest)) {
-        char *slash = strrchr(nearest, '/');
-        if (!slash) {
-            snprintf(nearest, PATH_MAX, ".");
-            return;
-        }
-        slash[slash == nearest] = '\0';
-    }
-}
-
 cd_status cd_file_scratch(const char *folder, int *file) {
-    char nearest[PATH_MAX];
-    char path[PATH_MAX + 32];
-    nearest_folder(folder, nearest);
-    snprintf(path, sizeof path, "%s/.convdist-scratch-XXXXXX", nearest);
+    cd_pool pool = {0};
+    const char *nearest = cd_folder_nearest(&pool, folder);
+    char *path = cd_pool_printf(&pool, "%s/.convdist-scratch-XXXXXX", nearest);
+    cd_status status = CD_OK;
     *file = mkostemp(path, O_CLOEXEC);
     if (*file < 0)
-        return CD_FAIL(CD_FAILED, "cannot make a scratch file in %s: %s; set memory.scratch",
-                       nearest, strerror(errno));
-    unlink(path);
-    return CD_OK;
+        status = CD_FAIL(CD_FAILED, "cannot make a scratch file in %s: %s; set memory.scratch",
+                         nearest, strerror(errno));
+    else
+        unlink(path);
+    cd_pool_free(&pool);
+    return status;
 }
 
 cd_status cd_file_publish(const char *temporary, const char *path) {
@@ -110,11 +100,18 @@ cd_status cd_folder_make(const char *folder) {
     return CD_OK;
 }
 
+const char *cd_folder_nearest(cd_pool *pool, const char *path) {
+    while (!cd_is_folder(path) && strcmp(path, ".") != 0)
+        path = cd_path_folder(pool, path);
+    return path;
+}
+
 int64_t cd_folder_free_bytes(const char *folder) {
-    char nearest[PATH_MAX];
+    cd_pool pool = {0};
     struct statvfs disk;
-    nearest_folder(folder, nearest);
-    return statvfs(nearest, &disk) == 0 ? (int64_t)(disk.f_bavail * disk.f_frsize) : 0;
+    bool known = statvfs(cd_folder_nearest(&pool, folder), &disk) == 0;
+    cd_pool_free(&pool);
+    return known ? (int64_t)(disk.f_bavail * disk.f_frsize) : 0;
 }
 
 const char *cd_path_name(const char *path) {

@@ -29,6 +29,9 @@ bool cd_is_folder(const char *path);
 cd_status cd_folder_make(const char *folder);     // and those above it
 int64_t cd_folder_free_bytes(const char *folder); // of the disk that it is, or would be, on
 
+// The nearest folder at or above `path` that exists.
+const char *cd_folder_nearest(cd_pool *pool, const char *path);
+
 const char *cd_path_name(const char *path);            // after the last slash
 char *cd_path_folder(cd_pool *pool, const char *path); // before it, or "."
 bool cd_path_ends(const char *path, const char *end);  // in either case

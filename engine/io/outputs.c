@@ -178,7 +178,7 @@ static void format_axes(const cd_format *format, const cd_array *array, const cd
         *depth = 'n';
 }
 
-static cd_status check_fit(const cd_outputs *outputs, const cd_output *output) {
+static cd_status check_fit(const cd_outputs *outputs, const cd_result_file *output) {
     static const char *const nouns[CD_AXES] = {"samples", "slices", "rows", "columns", "channels"};
     const cd_format *format = output->format;
     const cd_layout *layout = &output->layout;
@@ -202,8 +202,8 @@ static cd_status check_fit(const cd_outputs *outputs, const cd_output *output) {
     return CD_OK;
 }
 
-static cd_status choose_element(const cd_outputs *outputs, const cd_array *input, cd_output *output,
-                                cd_element *element) {
+static cd_status choose_element(const cd_outputs *outputs, const cd_array *input,
+                                cd_result_file *output, cd_element *element) {
     const cd_results_options *options = &outputs->options;
     const cd_dataset *set = options->set;
     int widest = output->format->integer_bytes;
@@ -236,15 +236,15 @@ static cd_status choose_element(const cd_outputs *outputs, const cd_array *input
 }
 
 cd_status cd_output_describe(const cd_outputs *outputs, int index, const int64_t extent[CD_AXES],
-                             cd_output *output) {
+                             cd_result_file *output) {
     const cd_results_options *options = &outputs->options;
     const cd_dataset *set = options->set;
     const cd_field *field = &set->fields[CD_SOURCE_INPUT];
-    *output = (cd_output){.format = cd_format_find(outputs->paths[index], NULL),
-                          .first_file = index,
-                          .end_file = outputs->folder ? index + 1 : set->file_count,
-                          .writing.name = outputs->paths[index],
-                          .factor = 1};
+    *output = (cd_result_file){.format = cd_format_find(outputs->paths[index], NULL),
+                               .first_file = index,
+                               .end_file = outputs->folder ? index + 1 : set->file_count,
+                               .writing.name = outputs->paths[index],
+                               .factor = 1};
     if (output->end_file == index + 1)
         output->writing.source = input_file(outputs, index)->path;
     if (!output->format && !options->flat)

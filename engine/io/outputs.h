@@ -21,12 +21,12 @@ typedef struct {
     cd_layout layout;
     cd_writing writing;
     double factor; // from the targets' units to the file's
-} cd_output;
+} cd_result_file;
 
 // `extent` is one sample's result. CD_BAD_INPUT where the format cannot hold it.
 cd_status cd_output_describe(const cd_outputs *outputs, int index, const int64_t extent[CD_AXES],
-                             cd_output *output);
+                             cd_result_file *output);
 
 // Makes a table from the plain file of an [n, c] result, with the names of files and classes.
-cd_status cd_csv_encode(const cd_outputs *outputs, const cd_output *output, FILE *plain,
+cd_status cd_csv_encode(const cd_outputs *outputs, const cd_result_file *output, FILE *plain,
                         const char *path);

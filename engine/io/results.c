@@ -27,7 +27,7 @@ struct cd_results {
     cd_batch batch;
     int64_t extent[CD_AXES];
     int current, file; // the output that is open for writing, and its descriptor
-    cd_output output;
+    cd_result_file output;
     float *scaled, *ordered; // a piece each
 };
 
@@ -105,7 +105,7 @@ static int output_of(const cd_results *results, int file) {
 }
 
 static cd_status create(cd_results *results, int index) {
-    cd_output output;
+    cd_result_file output;
     CD_TRY(cd_output_describe(&results->outputs, index, results->extent, &output));
     cd_pool pool = {0};
     const char *path = cd_progress_path(&pool, &results->progress, index);
@@ -197,7 +197,7 @@ static void unscale(const cd_results *results, const cd_view *view) {
 
 // `from` has the samples' numbers in the output.
 static cd_status write_piece(cd_results *results, const cd_view *from) {
-    const cd_output *output = &results->output;
+    const cd_result_file *output = &results->output;
     const cd_array *array = &output->writing.array;
     cd_view scaled = cd_view_packed(results->scaled, CD_F32, &from->box);
     cd_array_convert(NULL, from->data, from->stride, &scaled);
@@ -244,7 +244,7 @@ cd_status cd_results_write(cd_results *results, const cd_view *view) {
 
 // Sets `whole` to the file that is to get the output's name.
 static cd_status encode(cd_results *results, cd_pool *pool, int index, const char **whole) {
-    cd_output output;
+    cd_result_file output;
     CD_TRY(cd_output_describe(&results->outputs, index, results->extent, &output));
     output.writing.array.offset = results->offsets[index];
     const char *plain_path = *whole = cd_progress_path(pool, &results->progress, index);

@@ -46,9 +46,3 @@ cd_status cd_replacement_end(cd_replacement *replacement, const char *kept, cd_s
         unlink(replacement->temporary);
     return status;
 }
-
-const char *cd_folder_nearest(cd_pool *pool, const char *path) {
-    while (!cd_is_folder(path) && strcmp(path, ".") != 0)
-        path = cd_path_folder(pool, path);
-    return path;
-}

@@ -19,6 +19,3 @@ cd_status cd_replacement_begin(cd_pool *pool, const char *path, cd_replacement *
 // Where `status` is CD_OK, the new file takes the name, and the old one, if `kept` is not NULL,
 // takes that. Otherwise the new file, if it was begun, is removed, and `status` is given back.
 cd_status cd_replacement_end(cd_replacement *replacement, const char *kept, cd_status status);
-
-// The nearest folder at or above `path` that exists.
-const char *cd_folder_nearest(cd_pool *pool, const char *path);

@@ -88,14 +88,6 @@ const cd_entry *cd_tensors_find(const cd_tensors *file, const char *name) {
                    sizeof *file->tensors, by_name);
 }
 
-static float widen_half(uint16_t half) {
-    int exponent = (half >> 10) & 31, fraction = half & 1023;
-    float size = exponent == 31  ? (fraction ? NAN : INFINITY)
-                 : exponent == 0 ? ldexpf((float)fraction, -24)
-                                 : ldexpf((float)(fraction + 1024), exponent - 25);
-    return half >> 15 ? -size : size;
-}
-
 cd_status cd_tensors_read(const cd_tensors *file, const cd_entry *tensor, int64_t first,
                           int64_t count, float *values) {
     CD_REQUIRE(tensor->type < CD_STORED_I64 && first + count <= cd_entry_volume(tensor));
@@ -113,7 +105,7 @@ cd_status cd_tensors_read(const cd_tensors *file, const cd_entry *tensor, int64_
                             file->path));
         for (int64_t i = 0; i < run; i++)
             values[done + i] = tensor->type == CD_STORED_F64   ? (float)stored.wide[i]
-                               : tensor->type == CD_STORED_F16 ? widen_half(stored.half[i])
+                               : tensor->type == CD_STORED_F16 ? cd_f16_widen(stored.half[i])
                                                                : cd_bf16_widen(stored.half[i]);
     }
     return CD_OK;

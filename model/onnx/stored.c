@@ -194,14 +194,6 @@ cd_status cd_stored_read_bytes(const cd_stored *stored, int64_t first, int64_t c
     return CD_OK;
 }
 
-static double widen_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31  ? (fraction ? NAN : INFINITY)
-                  : exponent == 0 ? ldexp(fraction, -24)
-                                  : ldexp(fraction + 1024, exponent - 25);
-    return bits >> 15 ? -size : size;
-}
-
 static double decode(int type, const uint8_t *bytes) {
     union {
         float f32;
@@ -219,7 +211,7 @@ static double decode(int type, const uint8_t *bytes) {
     case DOUBLE:
         return number.f64;
     case FLOAT16:
-        return widen_half(number.u16);
+        return cd_f16_widen(number.u16);
     case BFLOAT16:
         return cd_bf16_widen(number.u16);
     case INT8:

@@ -301,15 +301,13 @@ static cd_status check_destination(const packer *self) {
     const char *to = self->options->to;
     const cd_gathered *gathered = &self->gathered;
     struct stat old;
-    struct stat input;
     if (stat(to, &old) != 0)
         return CD_OK;
     for (int list = 0; list < gathered->input_count + (gathered->targets != NULL); list++)
         for (int i = 0; i < gathered->count; i++)
-            if (stat(list < gathered->input_count ? gathered->inputs[list][i]
-                                                  : gathered->targets[i],
-                     &input) == 0 &&
-                input.st_dev == old.st_dev && input.st_ino == old.st_ino)
+            if (cd_file_same(list < gathered->input_count ? gathered->inputs[list][i]
+                                                          : gathered->targets[i],
+                             to))
                 return CD_FAIL(CD_BAD_INPUT,
                                "%s is among the files to pack; give another name or folder", to);
     if (!S_ISREG(old.st_mode))
