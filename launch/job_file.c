@@ -79,6 +79,16 @@ static void finish_places(const cd_reading *reading) {
         job->scratch = job->output;
 }
 
+static void finish_set(const cd_yaml *set, cd_data_files *files) {
+    static const char *const keys[] = {"file", "target_file"};
+    for (int i = 0; files->target_files && i < CD_COUNT(keys); i++) {
+        const cd_yaml *node = cd_yaml_find(set, keys[i]);
+        int items = 0;
+        cd_yaml_items(&node, &items);
+        files->globbed |= items != files->file_count;
+    }
+}
+
 // What depends on more than one key.
 static cd_status finish(const cd_reading *reading, json_t *resolved) {
     static const char *const scalings[] = {"mean", "std", "target_mean", "target_std"};
@@ -86,6 +96,8 @@ static cd_status finish(const cd_reading *reading, json_t *resolved) {
     CD_TRY(finish_model(reading, json_object_get(resolved, "model")));
     CD_TRY(finish_optimizer(reading, json_object_get(resolved, "train")));
     finish_places(reading);
+    finish_set(find(reading, "data", "train"), &job->data.train);
+    finish_set(find(reading, "data", "val"), &job->data.val);
     for (int i = 0; i < CD_COUNT(scalings); i++)
         job->scaling_overridden |= overridden(reading, "data", scalings[i]);
     char *text = json_dumps(resolved, JSON_SORT_KEYS | JSON_REAL_PRECISION(15));

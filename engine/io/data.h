@@ -7,6 +7,7 @@ typedef struct {
     int file_count;            // 0 if the set is not given
     const char **files;        // globs expanded and sorted
     const char **target_files; // NULL, or one for each file
+    bool globbed;              // so their order is not the user's, and names pair them
     const char *input, *target;
 } cd_data_files;
 

@@ -6,6 +6,7 @@
 #include "engine/io/file.h"
 #include "engine/io/formats/hdf5.h"
 #include "engine/io/order.h"
+#include "engine/io/pairing.h"
 #include "engine/io/set.h"
 
 enum {
@@ -80,6 +81,19 @@ bool cd_stretches_next(cd_stretches *stretches) {
 
 // ---- Opening.
 
+static cd_status list_targets(cd_dataset *set, const cd_sources *inputs, cd_sources *targets) {
+    const cd_data_files *files = set->options.files;
+    CD_TRY(cd_sources_list(&set->pool, files->target_files, files->file_count, targets));
+    bool by_name = files->globbed;
+    for (int i = 0; i < files->file_count && !by_name; i++)
+        by_name = cd_is_folder(files->files[i]) || cd_is_folder(files->target_files[i]);
+    if (by_name && cd_pair_by_name(inputs, targets) != CD_OK)
+        return CD_FAIL(CD_BAD_INPUT,
+                       "%s: %s; files that are listed one by one are paired in that order",
+                       set->options.key, cd_error_message());
+    return CD_OK;
+}
+
 static cd_status open_stores(cd_dataset *set) {
     const cd_dataset_options *options = &set->options;
     const cd_data_files *files = options->files;
@@ -101,8 +115,7 @@ static cd_status open_stores(cd_dataset *set) {
 
     targets->sources = inputs->sources;
     if (files->target_files)
-        CD_TRY(
-            cd_sources_list(&set->pool, files->target_files, files->file_count, &targets->sources));
+        CD_TRY(list_targets(set, &inputs->sources, &targets->sources));
     if (targets->sources.count != set->file_count)
         return CD_FAIL(CD_BAD_INPUT, "%s has %d files of inputs and %d of targets", options->key,
                        set->file_count, targets->sources.count);
