@@ -10,6 +10,7 @@ target_link_libraries(cd_jobs PUBLIC cd_running)
 cd_test(train USES cd_jobs)
 cd_test(resume USES cd_jobs)
 cd_test(infer USES cd_jobs)
+cd_test(meaning USES cd_jobs cd_test_sets)
 cd_test(peaks USES cd_jobs)
 set_tests_properties(engine.peaks PROPERTIES LABELS unsanitized)
 

@@ -146,6 +146,25 @@ static void regression_is_scaled_back_and_states_its_peak(void **state) {
     assert_number_close(test_number(figures, "psnr"), psnr, 1e-5);
 }
 
+static void validation_pads_what_the_network_does_not_take(void **state) {
+    (void)state;
+    test_write_segmenter("tanh");
+    test_write_set("odd.h5", 2, 7, 9, true, 4);
+    test_expect(0, CONVDIST(0, "images.yaml", "data.augment.crop=4", "data.val.file=odd.h5"));
+    assert_true(test_exists("out/best.safetensors"));
+}
+
+static void weights_that_are_named_keep_their_new_head(void **state) {
+    (void)state;
+    test_write_classifier();
+    test_expect(0, CONVDIST(0, "job.yaml", "train.steps=1"));
+    test_outcome own = test_expect(0, CONVDIST(0, "eval", "job.yaml", "--json"));
+    test_outcome named =
+        test_expect(0, CONVDIST(0, "eval", "job.yaml", "--json", "model.reinit=[head]",
+                                "model.weights=out/weights.safetensors"));
+    assert_number_close(test_number(named.json, "loss"), test_number(own.json, "loss"), 1e-6);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(one_wrong_of_21_is_20_right_on_any_ranks),
@@ -153,6 +172,8 @@ int main(void) {
         test_in_folder(a_set_of_several_sizes_is_one_batch),
         test_in_folder(a_size_that_the_network_refuses_is_padded),
         test_in_folder(regression_is_scaled_back_and_states_its_peak),
+        test_in_folder(validation_pads_what_the_network_does_not_take),
+        test_in_folder(weights_that_are_named_keep_their_new_head),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

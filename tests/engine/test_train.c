@@ -155,6 +155,31 @@ static void a_bad_job_gets_one_message_and_leaves_nothing(void **state) {
     assert_ended(2, "no GPU is usable", test_run(&no_gpu));
 }
 
+static void a_shape_is_planned_without_the_augmentations_padding(void **state) {
+    (void)state;
+    test_write_classifier();
+    double bytes[2];
+    for (int i = 0; i < 2; i++) {
+        test_outcome outcome = CONVDIST(0, "plan", "job.yaml", "--json", "--shape", "2,64,64",
+                                        i ? "data.augment={pad: 64}" : "data.augment={pad: 0}");
+        bytes[i] = test_number(test_expect(0, outcome).json, "largest_buffer_bytes");
+    }
+    assert_number_close(bytes[1], bytes[0], 0);
+}
+
+static void a_refusal_names_each_limit_that_is_too_small(void **state) {
+    (void)state;
+    test_write_classifier();
+    static const char *const limits[][2] = {{"memory.device=8MiB", NULL},
+                                            {"memory.host=8MiB", NULL},
+                                            {"memory.device=8MiB", "memory.host=9MiB"}};
+    for (int i = 0; i < CD_COUNT(limits); i++) {
+        test_outcome outcome = test_expect(3, CONVDIST(0, "job.yaml", limits[i][0], limits[i][1]));
+        assert_int_equal(test_occurrences(outcome.err, "memory.device="), i != 1);
+        assert_int_equal(test_occurrences(outcome.err, "memory.host="), i != 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(a_run_leaves_its_log_its_weights_and_the_best),
@@ -165,6 +190,8 @@ int main(void) {
         test_in_folder(a_share_can_be_held_out),
         test_in_folder(a_limit_too_small_for_a_gpu_chooses_the_cpu),
         test_in_folder(a_bad_job_gets_one_message_and_leaves_nothing),
+        test_in_folder(a_shape_is_planned_without_the_augmentations_padding),
+        test_in_folder(a_refusal_names_each_limit_that_is_too_small),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

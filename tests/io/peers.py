@@ -20,6 +20,7 @@ import numpy as np
 
 CONVDIST = str(Path(sys.argv[1]).resolve())
 FILL = -12345.0
+EXPECTED_REFUSALS = ["is not HDF5", "not plain numbers", "needs the HDF5 filter"]
 random = np.random.default_rng(0)
 
 
@@ -77,8 +78,10 @@ def check_files(paths):
             try:
                 copy(path, "out.h5", *settings, f"model.dims={min(values.ndim, 2)}")
             except RuntimeError as error:
+                if not any(words in str(error) for words in EXPECTED_REFUSALS):
+                    raise
                 print(f"{name}: refused: {error}")
-                break
+                continue
             report(f"{Path(path).name} {name}", prediction("out.h5"), values, 1e-6)
 
 

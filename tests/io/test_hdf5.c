@@ -411,6 +411,25 @@ static void memory_depends_on_neither_the_set_nor_the_image(void **state) {
     assert_corner_is_read(&(test_set){.data.train = {PATHS("many")}}, 60000);
 }
 
+static void the_fingerprint_looks_into_huge_chunks(void **state) {
+    (void)state;
+    uint64_t prints[3];
+    for (int i = 0; i < 3; i++) {
+        const char *path = test_format("%d.h5", i);
+        test_array image = TEST_ARRAY("input", 1, 1, 1100, 1000);
+        image.values[image.count / 2] = i == 2 ? 1 : 2;
+        test_hdf5_write_with(path, image, H5T_NATIVE_FLOAT,
+                             test_chunks(4, (hsize_t[]){1, 1, i ? 1100 : 100, 1000}, true));
+        test_hdf5_write(path, TEST_ARRAY("target", 1), H5T_NATIVE_INT64);
+        test_set set = {.data = {.train = {PATHS(path)}, .axes = "nchw"}, .targets = true};
+        test_set_open(&set);
+        prints[i] = cd_dataset_describe(set.set)->fingerprint;
+        test_set_close(&set);
+    }
+    assert_int_equal(prints[0], prints[1]);
+    assert_int_not_equal(prints[1], prints[2]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(every_number_type_gives_its_values),
@@ -429,6 +448,7 @@ int main(void) {
         test_in_folder(files_are_read_and_written_where_locks_fail),
         test_in_folder(what_cannot_be_read_gets_its_cause_and_cure),
         test_in_folder(memory_depends_on_neither_the_set_nor_the_image),
+        test_in_folder(the_fingerprint_looks_into_huge_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -209,6 +209,21 @@ static void tables_have_names_that_stay_text(void **state) {
                         "file,sample,class\nrows.npy,0,4\nrows.npy,1,0\n");
 }
 
+static void a_finished_run_clears_only_the_work_that_it_has_done(void **state) {
+    (void)state;
+    test_hdf5_write("a.h5", test_pattern("x", "nchw", SMALL), H5T_NATIVE_UINT8);
+    test_hdf5_write("b.h5", test_pattern("x", "nchw", SMALL), H5T_NATIVE_UINT8);
+    test_set a = {.data.train = {PATHS("a.h5")}}, b = {.data.train = {PATHS("b.h5")}};
+    cd_results_options options = {.to = "out"};
+    assert_copies(a, options, 4, 4);
+    assert_copies(b, options, INT64_MAX, 7);
+    assert_copies(a, options, INT64_MAX, 3);
+    options.to = "again";
+    assert_copies(a, options, 4, 4);
+    assert_copies((test_set){.data.train = {PATHS("a.h5", "b.h5")}}, options, INT64_MAX, 14);
+    assert_false(test_exists("again/.unfinished"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         test_in_folder(results_keep_the_inputs_axes),
@@ -219,6 +234,7 @@ int main(void) {
         test_in_folder(a_folder_skips_what_these_weights_finished),
         test_in_folder(runs_share_a_folder_but_not_their_inputs),
         test_in_folder(tables_have_names_that_stay_text),
+        test_in_folder(a_finished_run_clears_only_the_work_that_it_has_done),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -33,7 +33,27 @@ static void each_example_fits(void **state) {
     }
 }
 
+static int64_t largest_buffer_bytes(const char *setting) {
+    const char *job = CD_SOURCE_DIR "/examples/large_buffers/train.yaml";
+    test_outcome outcome =
+        CONVDIST(0, "plan", job, "--json", "device=cpu", "--shape", "3,224,224", setting);
+    return (int64_t)test_number(test_expect(0, outcome).json, "largest_buffer_bytes");
+}
+
+// Micro-batches may keep the example far below its own limit, so one that binds is tried too.
+static void the_buffer_limit_holds_where_memory_is_plenty(void **state) {
+    (void)state;
+    int64_t bytes = largest_buffer_bytes(NULL);
+    assert_in_range(bytes, 1, 512 * CD_MIB);
+    assert_in_range(
+        largest_buffer_bytes(test_format("memory.buffer=%lldKiB", (long long)(bytes / 2 / CD_KIB))),
+        1, bytes / 2);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {test_in_folder(each_example_fits)};
+    const struct CMUnitTest tests[] = {
+        test_in_folder(each_example_fits),
+        test_in_folder(the_buffer_limit_holds_where_memory_is_plenty),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
