@@ -124,15 +124,15 @@ cd_status cd_lock_check(const cd_lock *lock) {
 
 static void *beat(void *context) {
     cd_lock *lock = context;
-    for (long long beats = 1; cd_lock_check(lock) == CD_OK; beats++) {
-        write_note(lock, beats);
+    for (long long beats = 1;; beats++) {
         struct timespec next;
         clock_gettime(CLOCK_MONOTONIC, &next);
         next.tv_sec++;
-        if (sem_clockwait(&lock->released, CLOCK_MONOTONIC, &next) == 0)
-            break;
+        if (sem_clockwait(&lock->released, CLOCK_MONOTONIC, &next) == 0 ||
+            cd_lock_check(lock) != CD_OK)
+            return NULL;
+        write_note(lock, beats);
     }
-    return NULL;
 }
 
 static cd_status claim(cd_lock *lock) {
