@@ -91,6 +91,26 @@ static double planned_bytes(const char *ranks, const char *setting, const char *
                        key);
 }
 
+// One step moves a weight by little, so it is the movements that are compared.
+static void assert_same_movement(const char *actual_path, const char *expected_path,
+                                 const char *start_path, double tolerance) {
+    int count = 0;
+    const test_array *starts = test_weights_read(start_path, &count);
+    assert_true(count > 0);
+    for (const test_array *start = starts; start < starts + count; start++) {
+        test_array actual = test_weights_tensor(actual_path, start->name),
+                   expected = test_weights_tensor(expected_path, start->name);
+        assert_true(test_array_distance(expected, *start, 1) > 0);
+        for (int64_t i = 0; i < start->count; i++) {
+            actual.values[i] -= start->values[i];
+            expected.values[i] -= start->values[i];
+        }
+        double distance = test_array_distance(actual, expected, 0);
+        if (!(distance <= tolerance))
+            fail_msg("the movement of %s differs by %g of its size", start->name, distance);
+    }
+}
+
 static void a_u_net_gets_the_gradients_of_one_large_device(void **state) {
     (void)state;
     GENERATE("segment", "train.h5", "1", "1,96,96,96");
@@ -98,6 +118,11 @@ static void a_u_net_gets_the_gradients_of_one_large_device(void **state) {
     test_expect(0, CONVDIST(0, "job.yaml", "train.steps=1", "output=whole"));
     train_as_planned(8, 128, "output=split");
     assert_weights_close("split/weights.safetensors", "whole/weights.safetensors", 1e-4);
+    GENERATE("segment", "small.h5", "1", "1,8,8,8");
+    test_expect(0, CONVDIST(0, "job.yaml", "train.steps=1", "train.lr=1e-30",
+                            "data.train.file=small.h5", "output=start"));
+    assert_same_movement("split/weights.safetensors", "whole/weights.safetensors",
+                         "start/weights.safetensors", 0.05);
     double fewer = INFINITY;
     for (int ranks = 1; ranks <= 8; ranks *= 2) {
         double bytes =
@@ -201,12 +226,69 @@ static void examples_train_within_their_limits(void **state) {
     (void)state;
     for (int i = 0; i < CD_COUNT(examples); i++) {
         remove("train.h5");
+        test_remove("runs");
         GENERATE(examples[i].kind, "train.h5", examples[i].samples, examples[i].shape,
                  examples[i].option, examples[i].value);
         copy_example(examples[i].name);
         train_as_planned(examples[i].ranks, examples[i].mebibytes, examples[i].setting);
         assert_true(planned_bytes("1", limit(1), "minimum_bytes") <= 96 * CD_MIB);
     }
+}
+
+// Fashion-MNIST's network. For all these samples at once, its first activation takes 287 MiB.
+static void a_large_set_is_evaluated_in_little_memory(void **state) {
+    (void)state;
+    GENERATE("classes", "train.h5", "3000", "1,28,28");
+    GENERATE("classes", "test.h5", "10", "1,28,28");
+    copy_example("fashion");
+    test_expect(0, CONVDIST(0, "job.yaml", "train.steps=1", "train.batch=4"));
+    test_outcome limited = CONVDIST(0, "eval", "job.yaml", "train.h5", "--json", limit(96)),
+                 ample = CONVDIST(0, "eval", "job.yaml", "train.h5", "--json");
+    peak_within(96, limited);
+    peak_within(256, ample);
+    assert_int_equal(test_number(limited.json, "samples"), 3000);
+    assert_number_close(test_number(limited.json, "loss"), test_number(ample.json, "loss"), 1e-4);
+}
+
+// Trains on one small patch, for the sake of weights, then predicts one larger image.
+static void restore_within(int mebibytes, const char *example, int side) {
+    GENERATE("restore", "train.h5", "1", "1,24,24");
+    GENERATE("restore", "in.h5", "1", test_format("1,%d,%d", side, side));
+    copy_example(example);
+    test_expect(0, CONVDIST(0, "job.yaml", "train.steps=1", "train.batch=1"));
+    peak_within(mebibytes, CONVDIST(0, "predict", "job.yaml", "in.h5", "out.h5", limit(mebibytes)));
+    test_expect(0, CONVDIST(0, "predict", "job.yaml", "in.h5", "ample.h5", "memory.host=null"));
+    test_array image = test_hdf5_read("out.h5", "prediction");
+    assert_int_equal(image.count, side * side);
+    assert_arrays_close(image, test_hdf5_read("ample.h5", "prediction"), 1e-4);
+}
+
+// Each activation takes 64 MiB.
+static void a_deep_network_predicts_a_large_image(void **state) {
+    (void)state;
+    restore_within(96, "restoration", 512);
+}
+
+// Its activation takes 64 MiB, and 28 GiB unfolded.
+static void wide_kernels_predict_a_larger_image(void **state) {
+    (void)state;
+    restore_within(96, "wide_kernels", 128);
+}
+
+// One sample's first activation takes 12.25 MiB.
+static void buffers_may_be_smaller_than_an_activation(void **state) {
+    (void)state;
+    GENERATE("classes", "train.h5", "2", "3,224,224");
+    copy_example("large_buffers");
+    const char *batch = "train.batch=2", *buffer = "memory.buffer=8MiB";
+    json_t *plan = test_expect(0, CONVDIST(0, "plan", "job.yaml", "--json", batch, buffer)).json;
+    assert_in_range(test_number(plan, "largest_buffer_bytes"), 1, 8 * CD_MIB);
+    test_outcome cut = CONVDIST(0, "job.yaml", "--json", batch, buffer, "output=cut"),
+                 whole = CONVDIST(0, "job.yaml", "--json", batch, "output=whole");
+    assert_in_range(test_expect(0, cut).peak_bytes, CD_MIB, test_number(plan, "peak_host_bytes"));
+    // The loss is that of the second step, so it has felt the first update.
+    assert_number_close(test_number(cut.json, "loss"),
+                        test_number(test_expect(0, whole).json, "loss"), 1e-3);
 }
 
 static void the_least_memory_is_enough(void **state) {
@@ -236,6 +318,10 @@ int main(void) {
         test_in_folder(more_volumes_take_no_more_memory),
         test_in_folder(tensors_of_two_billion_elements),
         test_in_folder(examples_train_within_their_limits),
+        test_in_folder(a_large_set_is_evaluated_in_little_memory),
+        test_in_folder(a_deep_network_predicts_a_large_image),
+        test_in_folder(wide_kernels_predict_a_larger_image),
+        test_in_folder(buffers_may_be_smaller_than_an_activation),
         test_in_folder(the_least_memory_is_enough),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
