@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "engine/execute/issue.h"
-#include "kernels/devices.h"
+#include "tests/support/devices.h"
 
 // Every message is far longer than MPI would send without waiting for its receiver.
 enum { LENGTH = 30000, BUFFERS = 4, BUFFER_BYTES = LENGTH * sizeof(double) };
@@ -92,12 +92,13 @@ static cd_status check_rounds(const bench *on) {
     return check_round(on, 3, recording);
 }
 
-static cd_status run(bench *on, const char *kind) {
+static cd_status run(bench *on, const char *name) {
+    const test_device_kind *kind = test_device_kind_named(name);
+    if (!kind)
+        return CD_FAIL(CD_BAD_INPUT, "there is no back end named %s", name);
     CD_TRY(check_agreements(&on->world));
     cd_device_options options = {.threads = 1, .node_rank = on->world.node_rank};
-    CD_TRY((strcmp(kind, "cuda") == 0     ? cd_cuda_open
-            : strcmp(kind, "strict") == 0 ? cd_strict_open
-                                          : cd_reference_open)(&options, &on->device));
+    CD_TRY(kind->open(&options, &on->device));
     CD_TRY(cd_transport_open(&on->world, on->device, &on->transport));
     CD_TRY(cd_issuer_open(on->device, on->transport, &on->issuer));
     const int64_t bytes = BUFFERS * sizeof *on->host;

@@ -6,10 +6,10 @@
 #include "kernels/devices.h"
 #include "tests/testing.h"
 
-static uint64_t draws;
+test_dice test_cpu_dice = {.key = 1};
 
 int64_t test_draw(int64_t count) {
-    return (int64_t)(cd_random_mix(1, draws++) % (uint64_t)count);
+    return test_roll(&test_cpu_dice, 0, count - 1);
 }
 
 cd_view test_random_view(cd_type type, const cd_box *box) {

@@ -3,6 +3,7 @@
 
 #include "base/device.h"
 #include "base/pool.h"
+#include "tests/support/dice.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #define TEST_DRAWS(count) ((count) / 5)
@@ -10,9 +11,11 @@
 #define TEST_DRAWS(count) (count)
 #endif
 
+extern test_dice test_cpu_dice;
+
 // In [0, count).
 int64_t test_draw(int64_t count);
-#define TEST_PICK(...) ((int64_t[]){__VA_ARGS__}[test_draw(CD_COUNT(((int64_t[]){__VA_ARGS__})))])
+#define TEST_ANY(...) TEST_PICK(&test_cpu_dice, __VA_ARGS__)
 
 // Values in [-0.4, 0.6), from malloc with no slack, so that the sanitizers see any stray access.
 cd_view test_random_view(cd_type type, const cd_box *box);

@@ -98,7 +98,7 @@ static void check_layer(const layer *shape, cd_type type, int number) {
     for (cd_pass pass = CD_PASS_FORWARD; pass <= CD_PASS_WEIGHTS; pass++) {
         problem made;
         make_problem(&made, shape, pass, type, test_draw(2));
-        int threads = (int)TEST_PICK(1, 2, 2, 3, 3, 60);
+        int threads = (int)TEST_ANY(1, 2, 2, 3, 3, 60);
         cd_device *device = test_open_any_cpu(threads);
         run_on(&made, device, threads, test_draw(5));
         double error = worst_error(&made);
@@ -175,20 +175,20 @@ static void large_bf16_layers_agree(void **state) {
 }
 
 static layer random_layer(void) {
-    int dims = (int)TEST_PICK(1, 2, 2, 2, 3);
-    layer shape = {.samples = TEST_PICK(1, 1, 2, 5), .groups = TEST_PICK(1, 1, 1, 1, 2, 37)};
+    int dims = (int)TEST_ANY(1, 2, 2, 2, 3);
+    layer shape = {.samples = TEST_ANY(1, 1, 2, 5), .groups = TEST_ANY(1, 1, 1, 1, 2, 37)};
     shape.channels =
-        shape.groups > 2 ? TEST_PICK(1, 1, 1, 2) : TEST_PICK(1, 3, 16, 24, 32, 45, 80, 128);
+        shape.groups > 2 ? TEST_ANY(1, 1, 1, 2) : TEST_ANY(1, 3, 16, 24, 32, 45, 80, 128);
     shape.filters =
-        shape.groups > 2 ? TEST_PICK(1, 1, 1, 3) : TEST_PICK(1, 2, 16, 24, 32, 51, 64, 112);
+        shape.groups > 2 ? TEST_ANY(1, 1, 1, 3) : TEST_ANY(1, 2, 16, 24, 32, 51, 64, 112);
     bool strided = test_draw(3) == 0;
     for (int i = 0; i < CD_SPATIAL; i++) {
         bool used = i >= CD_SPATIAL - dims;
         shape.x[i] = used ? 1 + test_draw(dims == 1 ? 900 : dims == 2 ? 36 : 11) : 1;
         shape.window.size[i] =
-            used ? TEST_PICK(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 6 + test_draw(7) : 3) : 1;
-        shape.window.stride[i] = used && strided ? TEST_PICK(1, 2, 2, 3) : 1;
-        shape.window.dilation[i] = used ? TEST_PICK(1, 1, 1, 1, 2, 3) : 1;
+            used ? TEST_ANY(1, 2, 3, 3, 3, 3, 4, 5, dims < 3 ? 6 + test_draw(7) : 3) : 1;
+        shape.window.stride[i] = used && strided ? TEST_ANY(1, 2, 2, 3) : 1;
+        shape.window.dilation[i] = used ? TEST_ANY(1, 1, 1, 1, 2, 3) : 1;
         shape.window.pad[i] = used ? test_draw(shape.window.size[i] + 1) : 0;
     }
     return shape;

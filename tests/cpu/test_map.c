@@ -18,14 +18,14 @@ static const cd_scalars scalars = {.random_key = 7, .first_sample = 3, .value = 
 
 static void draw_domain(problem *made) {
     cd_box *domain = &made->call.domain;
-    int64_t extent[CD_AXES] = {TEST_PICK(1, 2, 7), TEST_PICK(1, 1, 3), TEST_PICK(1, 5, 8),
-                               TEST_PICK(1, 4, 19), TEST_PICK(1, 3, 16, 36, 101, 600)};
+    int64_t extent[CD_AXES] = {TEST_ANY(1, 2, 7), TEST_ANY(1, 1, 3), TEST_ANY(1, 5, 8),
+                               TEST_ANY(1, 4, 19), TEST_ANY(1, 3, 16, 36, 101, 600)};
     if (extent[CD_C] < 16 && test_draw(2))
         extent[CD_W] = 700;
     if (extent[CD_C] > 100)
         extent[CD_D] = 1;
     for (int axis = 0; axis < CD_AXES; axis++) {
-        domain->begin[axis] = TEST_PICK(0, 0, 0, 5);
+        domain->begin[axis] = TEST_ANY(0, 0, 0, 5);
         domain->end[axis] = domain->begin[axis] + extent[axis];
         made->map.extent[axis] = domain->end[axis];
     }
@@ -62,10 +62,10 @@ static void draw_code(cd_map *map) {
         if (i < map->inputs)
             continue;
         code->op = test_draw(5) == 0
-                       ? TEST_PICK(CD_OP_CONSTANT, CD_OP_SCALAR, CD_OP_POSITION, CD_OP_RANDOM)
-                       : TEST_PICK(CD_OP_ADD, CD_OP_ADD, CD_OP_SUBTRACT, CD_OP_MULTIPLY, CD_OP_MAX,
-                                   CD_OP_MIN, CD_OP_NEGATE, CD_OP_ABS, CD_OP_RELU, CD_OP_LESS,
-                                   CD_OP_EQUAL, CD_OP_GATE, CD_OP_SELECT);
+                       ? TEST_ANY(CD_OP_CONSTANT, CD_OP_SCALAR, CD_OP_POSITION, CD_OP_RANDOM)
+                       : TEST_ANY(CD_OP_ADD, CD_OP_ADD, CD_OP_SUBTRACT, CD_OP_MULTIPLY, CD_OP_MAX,
+                                  CD_OP_MIN, CD_OP_NEGATE, CD_OP_ABS, CD_OP_RELU, CD_OP_LESS,
+                                  CD_OP_EQUAL, CD_OP_GATE, CD_OP_SELECT);
         code->a = (uint8_t)test_draw(code->op == CD_OP_SCALAR     ? CD_SCALARS
                                      : code->op == CD_OP_POSITION ? CD_AXES
                                                                   : i);
@@ -95,12 +95,12 @@ static void draw_problem(problem *made) {
         } else {
             memcpy(map->divisor[slot], result_divisor, sizeof result_divisor);
             map->result[k] = (uint8_t)(k == 0 ? map->length - 1 : test_draw(map->length));
-            map->reduction[k] = reduces ? TEST_PICK(CD_REDUCE_SUM, CD_REDUCE_SQUARES, CD_REDUCE_MAX)
+            map->reduction[k] = reduces ? TEST_ANY(CD_REDUCE_SUM, CD_REDUCE_SQUARES, CD_REDUCE_MAX)
                                         : CD_REDUCE_NONE;
         }
         draw_operand(made, slot,
                      k >= 0 && reduces ? CD_F64
-                                       : TEST_PICK(CD_F32, CD_F32, CD_F32, CD_BF16, CD_F64));
+                                       : TEST_ANY(CD_F32, CD_F32, CD_F32, CD_BF16, CD_F64));
     }
 }
 
@@ -155,7 +155,7 @@ static void random_maps_agree(void **state) {
     for (int i = 0; i < TEST_DRAWS(1500); i++) {
         problem made;
         draw_problem(&made);
-        cd_device *device = test_open_any_cpu((int)TEST_PICK(1, 2, 5));
+        cd_device *device = test_open_any_cpu((int)TEST_ANY(1, 2, 5));
         check_problem(&made, device, i);
         device->close(device);
     }

@@ -7,29 +7,19 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "kernels/devices.h"
 #include "partition/program.h"
 #include "tests/execute/trial.h"
+#include "tests/support/devices.h"
 
 // In bf16 a split changes where values are rounded, so only gross errors can be told.
-static const double fp32_tolerance = 1e-4, bf16_tolerance = 0.1;
-
-typedef struct {
-    const char *name;
-    cd_status (*open)(const cd_device_options *options, cd_device **device);
-    void (*describe)(cd_machine *machine);
-} test_back_end;
-
-static const test_back_end back_ends[] = {{"cpu", cd_cpu_open, cd_cpu_describe},
-                                          {"strict", cd_strict_open, cd_strict_describe},
-                                          {"cuda", cd_cuda_open, cd_cuda_describe}};
+static const double fp32_tolerance = 1e-4, bf16_tolerance = 0.1, movement_tolerance = 0.25;
 
 enum { GROUPS, TILES, FUSED_TILES, FILES, HOST_HOMES, PARKING, EXCHANGES, MECHANISMS };
 static const char *const mechanism_names[MECHANISMS] = {
     "groups", "tiles", "fused_tiles", "files", "host_homes", "parking", "exchanges"};
 
 typedef struct {
-    const test_back_end *back_end;
+    const test_device_kind *back_end;
     cd_precision precision;
     test_place place, alone;
     int met[MECHANISMS];
@@ -65,7 +55,7 @@ static cd_status plan(cd_pool *pool, const cd_request *request, const cd_plan **
     return CD_OK;
 }
 
-static cd_request ample_request(const test_back_end *back_end, int ranks) {
+static cd_request ample_request(const test_device_kind *back_end, int ranks) {
     cd_request request = {.machine = {.ranks = ranks, .ranks_per_node = ranks, .threads = 1},
                           .limits = {CD_UNLIMITED, CD_UNLIMITED, CD_UNLIMITED, .scratch = true}};
     back_end->describe(&request.machine);
@@ -162,13 +152,43 @@ static void count_mechanisms(test_bench *bench, const cd_program *program) {
 
 // ---- Results.
 
+static double distance(const double *a, const double *b, int64_t count) {
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        squares += pow(a[i] - b[i], 2);
+    return sqrt(squares);
+}
+
+// Three steps move a weight by less than bf16's tolerance, which would hide a lost update.
+static cd_status compare_movement(const test_findings *split, const test_findings *unsplit) {
+    double all = 0;
+    for (const test_series *s = unsplit->series; s < unsplit->series + unsplit->count; s++)
+        if (s->start)
+            all = hypot(all, distance(s->values, s->start, s->count));
+    for (int s = 0; s < split->count; s++) {
+        const test_series *wanted = &unsplit->series[s];
+        if (!wanted->start)
+            continue;
+        double moved = distance(wanted->values, wanted->start, wanted->count);
+        double apart = distance(split->series[s].values, wanted->values, wanted->count);
+        // A gradient that should be 0, as of a bias before a norm, is all rounding.
+        if (!(apart <= movement_tolerance * (moved + 0.1 * all + 1e-4)))
+            return CD_FAIL(CD_FAILED, "%s moved by %.3g unsplit, and ends %.3g from there",
+                           wanted->name, moved, apart);
+    }
+    return CD_OK;
+}
+
 // Against the largest value of the series, or 1.
 static cd_status compare(test_bench *bench, const test_findings *split,
                          const test_findings *unsplit) {
     CD_REQUIRE(split->count == unsplit->count && split->count > 0);
-    double tolerance = bench->precision == CD_PRECISION_BF16 ? bf16_tolerance : fp32_tolerance;
+    bool coarse = bench->precision == CD_PRECISION_BF16;
+    double tolerance = coarse ? bf16_tolerance : fp32_tolerance;
     for (int s = 0; s < split->count; s++) {
         const test_series *got = &split->series[s], *wanted = &unsplit->series[s];
+        if (coarse && wanted->counted) // rounding makes scores tie, and changes the class chosen
+            continue;
         double scale = 1;
         for (int64_t i = 0; i < wanted->count; i++)
             scale = fmax(scale, fabs(wanted->values[i]));
@@ -180,7 +200,7 @@ static cd_status compare(test_bench *bench, const test_findings *split,
             bench->worst_error = fmax(bench->worst_error, error);
         }
     }
-    return CD_OK;
+    return coarse ? compare_movement(split, unsplit) : CD_OK;
 }
 
 static void set_works(cd_request *training, cd_request *predicting, const test_steps *steps) {
@@ -193,7 +213,7 @@ static void set_works(cd_request *training, cd_request *predicting, const test_s
 
 static cd_status check_unsplit(cd_pool *pool, test_bench *bench, const test_steps *steps,
                                const test_findings *split) {
-    cd_request training = ample_request(&back_ends[0], 1), predicting = training;
+    cd_request training = ample_request(test_device_kind_named("cpu"), 1), predicting = training;
     set_works(&training, &predicting, steps);
     const cd_plan *plans[2];
     CD_TRY(plan(pool, &training, &plans[0]));
@@ -278,9 +298,7 @@ static void close_place(const test_place *place) {
 }
 
 static cd_status run_bench(test_bench *bench, int count, char **arguments) {
-    for (int i = 0; i < CD_COUNT(back_ends); i++)
-        if (strcmp(back_ends[i].name, count > 3 ? arguments[3] : "cpu") == 0)
-            bench->back_end = &back_ends[i];
+    bench->back_end = test_device_kind_named(count > 3 ? arguments[3] : "cpu");
     if (count < 3 || !bench->back_end)
         return CD_FAIL(CD_BAD_INPUT, "usage: draws FIRST COUNT [cpu|strict|cuda [bf16]]");
     bench->precision =

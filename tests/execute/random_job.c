@@ -1,20 +1,8 @@
 #include "tests/execute/random_job.h"
 
-#include <math.h>
-
-#include "base/random.h"
 #include "launch/job_file.h"
 
 enum { MOST_ELEMENTS = 2500 }; // of one sample, in any layer
-
-int64_t test_roll(test_dice *dice, int64_t least, int64_t most) {
-    return least +
-           (int64_t)(cd_random_mix(dice->key, dice->count++) % (uint64_t)(most - least + 1));
-}
-
-double test_roll_ratio(test_dice *dice, double least, double most) {
-    return least * pow(most / least, cd_random_uniform(dice->key, dice->count++));
-}
 
 typedef struct {
     cd_pool *pool;

@@ -2,13 +2,7 @@
 #pragma once
 
 #include "engine/job.h"
-
-typedef struct {
-    uint64_t key, count;
-} test_dice;
-
-int64_t test_roll(test_dice *dice, int64_t least, int64_t most);
-double test_roll_ratio(test_dice *dice, double least, double most); // evenly in the logarithm
+#include "tests/support/dice.h"
 
 typedef struct {
     const char *text; // the job file

@@ -1,23 +1,10 @@
 // Ways in which a split, or a limit, changes the answer in other tools.
 #include <math.h>
 
-#include "tests/support/array.h"
+#include "tests/support/job.h"
 #include "tests/support/process.h"
 
 static const double tolerance = 1e-4;
-
-static void write_job(const char *layers, const char *rest) {
-    test_write_text("job.yaml",
-                    "model: {layers: [%s]}\n"
-                    "data: {train: {file: set.h5, input: x, target: y}, axes: nchw}\n"
-                    "predict: {input: x}\n%s\n",
-                    layers, rest);
-}
-
-static void write_set(test_array inputs, test_array targets) {
-    test_hdf5_write("set.h5", inputs, H5T_NATIVE_FLOAT);
-    test_hdf5_write("set.h5", targets, H5T_NATIVE_FLOAT);
-}
 
 // Gives the path of the weights.
 static const char *train(int ranks, const char *setting) {
@@ -34,12 +21,14 @@ static test_array predict(int ranks, const char *setting) {
 
 static void strides_and_dilation_leave_no_seams(void **state) {
     (void)state;
-    write_job("conv: {channels: 6, kernel: 7, stride: 2}, tanh, conv: {channels: 5, kernel: 3, "
-              "dilation: 3},"
-              "max_pool: {kernel: 2}, upsample: {like: input, mode: linear}, conv: {channels: 1, "
-              "kernel: 3}",
-              "loss: mse\ntrain: {steps: 1, batch: 1}");
-    write_set(test_array_random(TEST_ARRAY("x", 1, 1, 67, 93), 1), TEST_ARRAY("y", 1, 1, 67, 93));
+    test_write_job(
+        "conv: {channels: 6, kernel: 7, stride: 2}, tanh, conv: {channels: 5, kernel: 3, "
+        "dilation: 3},"
+        "max_pool: {kernel: 2}, upsample: {like: input, mode: linear}, conv: {channels: 1, "
+        "kernel: 3}",
+        "loss: mse\ntrain: {steps: 1, batch: 1}");
+    test_write_pairs(test_array_random(TEST_ARRAY("x", 1, 1, 67, 93), 1),
+                     TEST_ARRAY("y", 1, 1, 67, 93));
     test_expect(0, CONVDIST(0, "job.yaml"));
     test_array whole = predict(0, "partition=auto");
     assert_arrays_close(predict(2, "partition.default={width: 2}"), whole, tolerance);
@@ -62,7 +51,7 @@ static void group_norm_sees_the_whole_sample(void **state) {
     for (int64_t i = 0; i < image.count; i++)
         image.values[i] += i % SIDE < SIDE / 2 ? 10 : 200;
     test_hdf5_write("set.h5", image, H5T_NATIVE_FLOAT);
-    write_job("group_norm: {groups: 1, affine: false}", "");
+    test_write_job("group_norm: {groups: 1, affine: false}", "");
     double mean, variance;
     moments_of(image.values, image.count, &mean, &variance);
     for (int64_t i = 0; i < image.count; i++)
@@ -86,10 +75,11 @@ static void batch_norm_sees_the_whole_batch(void **state) {
     test_array images = test_array_random(TEST_ARRAY("x", 16, 1, 256, 256), 1);
     for (int64_t i = 0, each = images.count / 16; i < images.count; i++)
         images.values[i] += floorf((float)i / (float)each) * 10;
-    write_set(images, test_array_labels(TEST_ARRAY("y", 16), 3, 2));
-    write_job("batch_norm, tanh, global_avg_pool, dense: {channels: 3}",
-              "loss: cross_entropy\ntrain: {optimizer: sgd, lr: 0.1, steps: 1, batch: 16, shuffle: "
-              "false}");
+    test_write_pairs(images, test_array_labels(TEST_ARRAY("y", 16), 3, 2));
+    test_write_job(
+        "batch_norm, tanh, global_avg_pool, dense: {channels: 3}",
+        "loss: cross_entropy\ntrain: {optimizer: sgd, lr: 0.1, steps: 1, batch: 16, shuffle: "
+        "false}");
     const char *tight = train(0, "memory.buffer=1MiB"); // four samples
     check_running_statistics(tight, images, 16);
     assert_weights_close(tight, train(0, "partition=auto"), tolerance);
@@ -107,8 +97,8 @@ static void every_sample_counts_once(void **state) {
         labels.values[i] = (float)i;
     }
     labels.values[20] = 0;
-    write_set(scores, labels);
-    write_job("flatten", "loss: cross_entropy");
+    test_write_pairs(scores, labels);
+    test_write_job("flatten", "loss: cross_entropy");
     for (int ranks = 1; ranks <= 8; ranks *= 2) {
         const char *split = test_format("partition.default={sample: %d}", ranks);
         json_t *summary =
@@ -127,9 +117,9 @@ static void dropout_has_one_mask(void **state) {
     test_array ones = TEST_ARRAY("x", 6, 6, 9, 9);
     for (int64_t i = 0; i < ones.count; i++)
         ones.values[i] = 1;
-    write_set(ones, test_array_random(TEST_ARRAY("y", 6, 4), 1));
-    write_job("dropout, flatten, dense: {channels: 4}",
-              "loss: mse\ntrain: {optimizer: sgd, lr: 0.01, steps: 2, batch: 6}");
+    test_write_pairs(ones, test_array_random(TEST_ARRAY("y", 6, 4), 1));
+    test_write_job("dropout, flatten, dense: {channels: 4}",
+                   "loss: mse\ntrain: {optimizer: sgd, lr: 0.01, steps: 2, batch: 6}");
     const char *whole = train(0, "partition=auto");
     assert_weights_close(train(3, "partition.dropout1={sample: 3}"), whole, tolerance);
     assert_weights_close(train(3, "partition.dropout1={channel: 3}"), whole, tolerance);
@@ -142,10 +132,10 @@ static void dropout_has_one_mask(void **state) {
 
 static void shares_may_be_uneven_or_empty(void **state) {
     (void)state;
-    write_set(test_array_random(TEST_ARRAY("x", 2, 1, 9, 11), 1),
-              test_array_random(TEST_ARRAY("y", 2, 1, 9, 11), 2));
-    write_job("conv: {channels: 16, kernel: 3}, tanh, conv: {channels: 1, kernel: 3}",
-              "loss: mse\ntrain: {optimizer: sgd, lr: 0.05, steps: 2, batch: 2}");
+    test_write_pairs(test_array_random(TEST_ARRAY("x", 2, 1, 9, 11), 1),
+                     test_array_random(TEST_ARRAY("y", 2, 1, 9, 11), 2));
+    test_write_job("conv: {channels: 16, kernel: 3}, tanh, conv: {channels: 1, kernel: 3}",
+                   "loss: mse\ntrain: {optimizer: sgd, lr: 0.05, steps: 2, batch: 2}");
     const char *whole = train(0, "partition=auto");
     assert_weights_close(train(6, "partition={conv1: {filter: 6}, conv2: {channel: 6}}"), whole,
                          tolerance);

@@ -75,16 +75,17 @@ static cd_status fill_state(void *context, const cd_state *state, const cd_view 
     return CD_OK;
 }
 
-static double *add_series(test_trial *trial, const char *name, int64_t count) {
+static test_series *add_series(test_trial *trial, const char *name, int64_t count) {
     test_series *series = CD_PUSH(trial->pool, trial->findings->series, trial->findings->count);
     *series =
         (test_series){.name = name, .count = count, .values = CD_NEW(trial->pool, double, count)};
-    return series->values;
+    return series;
 }
 
 static void start_whole(test_trial *trial, const char *name, const int64_t extent[CD_AXES]) {
     cd_box box = cd_box_whole(extent);
-    trial->whole = cd_view_packed(add_series(trial, name, cd_box_volume(&box)), CD_F64, &box);
+    trial->whole =
+        cd_view_packed(add_series(trial, name, cd_box_volume(&box))->values, CD_F64, &box);
 }
 
 static cd_status run(test_trial *trial, cd_session *session, const cd_graph *graph, int program,
@@ -96,14 +97,31 @@ static cd_status run(test_trial *trial, cd_session *session, const cd_graph *gra
                                              .random_key = trial->data_key + 1,
                                              .rate = 0.02,
                                              .step = step}));
+    bool counted = false;
     for (int i = 0; i < cd_graph_result_count(graph); i++) {
         const char *name = cd_graph_result_at(graph, i)->name;
         int64_t count;
         const double *values = cd_session_result(session, name, &count);
-        memcpy(
-            add_series(trial, cd_pool_printf(trial->pool, "%s of run %d", name, (int)step), count),
-            values, (size_t)count * sizeof *values);
+        // A figure comes before its numerators and denominators.
+        if (!strstr(name, "numerator") && !strstr(name, "denominator"))
+            counted = strcmp(name, "accuracy") == 0 || strcmp(name, "dice") == 0;
+        test_series *series =
+            add_series(trial, cd_pool_printf(trial->pool, "%s of run %d", name, (int)step), count);
+        series->counted = counted;
+        memcpy(series->values, values, (size_t)count * sizeof *values);
     }
+    return CD_OK;
+}
+
+// For the last series, which is that of this state.
+static cd_status note_start(test_trial *trial, const cd_state *state) {
+    test_series *series = &trial->findings->series[trial->findings->count - 1];
+    float *first = CD_NEW(trial->pool, float, series->count);
+    cd_view view = cd_view_packed(first, CD_F32, &trial->whole.box);
+    CD_TRY(fill_state(trial, state, &view));
+    series->start = CD_NEW(trial->pool, double, series->count);
+    for (int64_t i = 0; i < series->count; i++)
+        series->start[i] = first[i];
     return CD_OK;
 }
 
@@ -119,6 +137,8 @@ static cd_status train(test_trial *trial, cd_session *session) {
         const cd_state *state = cd_graph_state_at(graph, i);
         start_whole(trial, state->name, state->shape.extent);
         CD_TRY(cd_session_save(session, i, take_state, trial));
+        if (state->role == CD_STATE_PARAMETER)
+            CD_TRY(note_start(trial, state));
     }
     return CD_OK;
 }

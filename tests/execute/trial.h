@@ -8,6 +8,8 @@ typedef struct {
     const char *name;
     int64_t count;
     double *values;
+    double *start; // of a parameter, before training; else NULL
+    bool counted;  // it depends on which class has the highest score
 } test_series;
 
 // On rank 0. Other ranks' are incomplete.

@@ -115,7 +115,7 @@ static void place(const conv_case *row, test_dice *dice, test_trial *trial) {
     cd_window *window = &trial->kernel.conv.window;
     cd_box *x = &trial->operand[CD_CONV_X].box, *w = &trial->operand[CD_CONV_W].box;
     cd_box *y = &trial->operand[CD_CONV_Y].box;
-    int64_t first_sample = test_draw(dice, 0, 3), first_group = test_draw(dice, 0, 2);
+    int64_t first_sample = test_roll(dice, 0, 3), first_group = test_roll(dice, 0, 2);
     int64_t channel = first_group * row->channels / row->groups;
     int64_t filter = first_group * row->filters / row->groups;
     int64_t weight_channel = row->groups == 1 ? channel : 0;
@@ -130,10 +130,10 @@ static void place(const conv_case *row, test_dice *dice, test_trial *trial) {
         window->size[i] = w->end[CD_D + i] = cd_max(row->size[i], 1);
         window->stride[i] = cd_max(row->stride[i], 1);
         window->dilation[i] = cd_max(row->dilation[i], 1);
-        window->pad[i] = test_draw(dice, 0, row->before[i]);
+        window->pad[i] = test_roll(dice, 0, row->before[i]);
         int64_t span = window->dilation[i] * (window->size[i] - 1) + 1;
         int64_t room = cd_max(inputs + row->before[i] + row->after[i] - span, 0);
-        y->begin[CD_D + i] = test_draw(dice, 0, 3);
+        y->begin[CD_D + i] = test_roll(dice, 0, 3);
         y->end[CD_D + i] = y->begin[CD_D + i] + room / window->stride[i] + 1;
         x->begin[CD_D + i] =
             y->begin[CD_D + i] * window->stride[i] - window->pad[i] + row->before[i];
@@ -151,18 +151,18 @@ static void choose_operands(test_dice *dice, test_trial *trial) {
     for (int i = 0; i < CD_CONV_OPERANDS; i++) {
         operand[i].type = half && i != CD_CONV_BIAS ? CD_BF16 : CD_F32;
         operand[i].values = TEST_UNIFORM;
-        operand[i].misaligned = test_draw(dice, 0, 19) == 0;
+        operand[i].misaligned = test_roll(dice, 0, 19) == 0;
     }
     test_operand *output = &operand[cd_conv_output(conv->pass)];
     output->values = TEST_OUTPUT;
-    if (conv->pass == CD_PASS_WEIGHTS || test_draw(dice, 0, 2) == 0)
+    if (conv->pass == CD_PASS_WEIGHTS || test_roll(dice, 0, 2) == 0)
         output->type = CD_F32;
     const cd_box *y = &operand[CD_CONV_Y].box;
-    if (conv->pass == CD_PASS_FORWARD && test_draw(dice, 0, 2) > 0)
+    if (conv->pass == CD_PASS_FORWARD && test_roll(dice, 0, 2) > 0)
         operand[CD_CONV_BIAS].box =
             (cd_box){{0, 0, 0, 0, y->begin[CD_C]}, {1, 1, 1, 1, y->end[CD_C]}};
-    conv->relu = conv->pass == CD_PASS_FORWARD && test_draw(dice, 0, 1);
-    if (conv->pass == CD_PASS_DATA && test_draw(dice, 0, 1))
+    conv->relu = conv->pass == CD_PASS_FORWARD && test_roll(dice, 0, 1);
+    if (conv->pass == CD_PASS_DATA && test_roll(dice, 0, 1))
         operand[CD_CONV_GATE].box = operand[CD_CONV_X].box;
 }
 
@@ -187,7 +187,7 @@ static void try_conv(const test_back_end *back_end, const conv_case *row, cd_pas
     double terms =
         cd_conv_flops(&shape) / 2 / (double)cd_box_volume(&view[cd_conv_output(pass)].box);
     trial.scale = fmax(sqrt(terms) / 3, 1);
-    if (test_draw(&dice, 0, 3) > 0)
+    if (test_roll(&dice, 0, 3) > 0)
         trial.workspace_bytes = back_end->machine.conv_workspace_bytes(&back_end->machine, &shape);
     test_try(back_end->device, &trial);
 }
@@ -207,21 +207,21 @@ void test_conv_drawn(void **state) {
     for (int number = 0; number < back_end->draws; number++) {
         test_dice dice = test_dice_for("conv", number);
         conv_case row = {.name = "drawn convolution"};
-        row.samples = test_draw(&dice, 1, 3);
+        row.samples = test_roll(&dice, 1, 3);
         row.groups = TEST_PICK(&dice, 1, 1, 1, 1, 2, 5);
         row.channels = row.groups * TEST_PICK(&dice, 1, 2, 3, 8, 16, 17);
         row.filters = row.groups * TEST_PICK(&dice, 1, 2, 5, 8, 16, 33);
-        int dims = (int)test_draw(&dice, 1, CD_SPATIAL);
+        int dims = (int)test_roll(&dice, 1, CD_SPATIAL);
         for (int i = CD_SPATIAL - dims; i < CD_SPATIAL; i++) {
-            row.x[i] = test_draw(&dice, 1, dims == 1 ? 40 : dims == 2 ? 10 : 4);
-            row.size[i] = dims == 3 ? test_draw(&dice, 1, 3) : TEST_PICK(&dice, 1, 2, 3, 3, 3, 5);
+            row.x[i] = test_roll(&dice, 1, dims == 1 ? 40 : dims == 2 ? 10 : 4);
+            row.size[i] = dims == 3 ? test_roll(&dice, 1, 3) : TEST_PICK(&dice, 1, 2, 3, 3, 3, 5);
             row.stride[i] = TEST_PICK(&dice, 1, 1, 1, 2, 3);
             row.dilation[i] = TEST_PICK(&dice, 1, 1, 1, 2);
             row.before[i] = TEST_PICK(&dice, 0, 0, 1, 1, 2, 4);
             row.after[i] = TEST_PICK(&dice, 0, 0, 1, 1, 2, 4);
         }
-        cd_pass pass = (cd_pass)test_draw(&dice, CD_PASS_FORWARD, CD_PASS_WEIGHTS);
-        try_conv(back_end, &row, pass, (cd_precision)test_draw(&dice, 0, CD_PRECISION_BF16),
+        cd_pass pass = (cd_pass)test_roll(&dice, CD_PASS_FORWARD, CD_PASS_WEIGHTS);
+        try_conv(back_end, &row, pass, (cd_precision)test_roll(&dice, 0, CD_PRECISION_BF16),
                  number);
     }
 }

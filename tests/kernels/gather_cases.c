@@ -4,16 +4,16 @@
 
 static test_operand draw_operand(test_dice *dice, const cd_box *box, test_values values) {
     test_operand operand = {.box = *box, .type = test_draw_type(dice), .values = values};
-    operand.strided = test_draw(dice, 0, 2) == 0;
-    operand.misaligned = test_draw(dice, 0, 5) == 0;
+    operand.strided = test_roll(dice, 0, 2) == 0;
+    operand.misaligned = test_roll(dice, 0, 5) == 0;
     return operand;
 }
 
 static cd_box draw_pixels(test_dice *dice) {
     int64_t extent[CD_AXES] = {1, 1, 1, 1, TEST_PICK(dice, 1, 3, 5, 16, 32, 35)};
-    extent[CD_N] = test_draw(dice, 1, 2);
-    for (int axis = (int)test_draw(dice, CD_D, CD_W); axis < CD_C; axis++)
-        extent[axis] = test_draw(dice, 1, axis == CD_D ? 3 : 7);
+    extent[CD_N] = test_roll(dice, 1, 2);
+    for (int axis = (int)test_roll(dice, CD_D, CD_W); axis < CD_C; axis++)
+        extent[axis] = test_roll(dice, 1, axis == CD_D ? 3 : 7);
     return test_draw_box(dice, extent);
 }
 
@@ -26,7 +26,7 @@ static void clip(test_dice *dice, cd_box *box) {
             box->end[axis] -= TEST_PICK(dice, 0, 0, 1);
         }
     }
-    if (test_draw(dice, 0, 29) == 0)
+    if (test_roll(dice, 0, 29) == 0)
         box->end[CD_W] = box->begin[CD_W];
 }
 
@@ -54,17 +54,17 @@ void test_max_pool(void **state) {
         bool halves = number % 3 == 0;
         int taps = 1;
         for (int i = 0; i < CD_SPATIAL; i++) {
-            window->size[i] = halves ? 1 + (i > 0) : test_draw(&dice, 1, 3);
-            window->stride[i] = halves ? window->size[i] : test_draw(&dice, 1, 3);
+            window->size[i] = halves ? 1 + (i > 0) : test_roll(&dice, 1, 3);
+            window->stride[i] = halves ? window->size[i] : test_roll(&dice, 1, 3);
             window->dilation[i] = halves ? 1 : TEST_PICK(&dice, 1, 1, 1, 2);
-            window->pad[i] = halves ? 0 : test_draw(&dice, 0, window->size[i] / 2);
+            window->pad[i] = halves ? 0 : test_roll(&dice, 0, window->size[i] / 2);
             x.begin[CD_D + i] = y.begin[CD_D + i] * window->stride[i] - window->pad[i];
             x.end[CD_D + i] = (y.end[CD_D + i] - 1) * window->stride[i] - window->pad[i] +
                               (window->size[i] - 1) * window->dilation[i] + 1;
             taps *= (int)window->size[i];
         }
         if (number % 2 == 0) {
-            if (test_draw(&dice, 0, 3) > 0)
+            if (test_roll(&dice, 0, 3) > 0)
                 trial.operand[2] = (test_operand){.box = y, .strided = number % 8 == 0};
             try_gather(back_end, &trial, &dice, &x, &y,
                        number % 10 == 4 ? TEST_SPECIAL : TEST_UNIFORM);
@@ -80,8 +80,8 @@ void test_max_pool(void **state) {
 }
 
 static cd_resample_axis draw_axis(test_dice *dice, int64_t outputs) {
-    int64_t factor = test_draw(dice, 1, 3), inputs = cd_ceil_divide(outputs, factor);
-    int64_t pad = test_draw(dice, 0, 1), pooled = outputs * factor;
+    int64_t factor = test_roll(dice, 1, 3), inputs = cd_ceil_divide(outputs, factor);
+    int64_t pad = test_roll(dice, 0, 1), pooled = outputs * factor;
     const cd_resample_axis kinds[] = {
         {CD_RESAMPLE_NEAREST, outputs, outputs, 1, 0, .divisor = 1},            // kept
         {CD_RESAMPLE_NEAREST, inputs, outputs, inputs, 0, .divisor = outputs},  // enlarged
@@ -92,7 +92,7 @@ static cd_resample_axis draw_axis(test_dice *dice, int64_t outputs) {
         {CD_RESAMPLE_AVERAGE, pooled, outputs, factor, -pad, 1, 3, 0, pooled},
         {CD_RESAMPLE_AVERAGE, pooled, outputs, factor, -pad, 1, 2, -pad, pooled + pad},
     };
-    return kinds[test_draw(dice, 0, CD_COUNT(kinds) - 1)];
+    return kinds[test_roll(dice, 0, CD_COUNT(kinds) - 1)];
 }
 
 void test_resample(void **state) {
@@ -104,7 +104,7 @@ void test_resample(void **state) {
         cd_box outputs = draw_pixels(&dice), inputs = outputs;
         for (int i = 0; i < CD_SPATIAL; i++) {
             cd_resample_axis *axis = &trial.kernel.resample.axis[i];
-            *axis = draw_axis(&dice, outputs.end[CD_D + i] + test_draw(&dice, 0, 1));
+            *axis = draw_axis(&dice, outputs.end[CD_D + i] + test_roll(&dice, 0, 1));
             inputs.begin[CD_D + i] = 0;
             inputs.end[CD_D + i] = axis->inputs;
         }
@@ -128,7 +128,7 @@ void test_shuffle(void **state) {
         shuffle->channels = shallow.end[CD_C] = deep.end[CD_C] = TEST_PICK(&dice, 1, 3, 8);
         shallow.begin[CD_C] = deep.begin[CD_C] = 0;
         for (int i = 0; i < CD_SPATIAL; i++) {
-            shuffle->block[i] = test_draw(&dice, 1, 3);
+            shuffle->block[i] = test_roll(&dice, 1, 3);
             shallow.begin[CD_D + i] *= shuffle->block[i];
             shallow.end[CD_D + i] *= shuffle->block[i];
             deep.end[CD_C] *= shuffle->block[i];
@@ -137,7 +137,7 @@ void test_shuffle(void **state) {
         cd_box *to = shuffle->to_space ? &shallow : &deep;
         // A rank's share of the result need not be whole blocks.
         for (int axis = CD_D; axis < CD_AXES; axis++)
-            to->begin[axis] += cd_box_extent(to, axis) > 2 ? test_draw(&dice, 0, 1) : 0;
+            to->begin[axis] += cd_box_extent(to, axis) > 2 ? test_roll(&dice, 0, 1) : 0;
         try_gather(back_end, &trial, &dice, from, to, TEST_UNIFORM);
     }
 }
@@ -155,7 +155,7 @@ void test_copy_and_fill(void **state) {
             extent[axis] = cd_box_extent(&to, axis);
         cd_box from = test_draw_box(&dice, extent);
         test_trial trial = {.name = "copy", .number = number, .operation = TEST_COPY};
-        trial.combine = (cd_combine)test_draw(&dice, CD_COMBINE_REPLACE, CD_COMBINE_MAX);
+        trial.combine = (cd_combine)test_roll(&dice, CD_COMBINE_REPLACE, CD_COMBINE_MAX);
         trial.value = fills[number % CD_COUNT(fills)];
         test_values values = number % 5 == 0 ? TEST_SPECIAL : TEST_UNIFORM;
         trial.operand[0] = draw_operand(&dice, &to, values);

@@ -68,7 +68,7 @@ static cd_map draw_longest(test_dice *dice) {
         map.code[i] = (cd_instruction)LOAD((uint8_t)i);
         if (i >= map.inputs)
             map.code[i] = (cd_instruction)OP((uint8_t)(i % 4 == 0 ? CD_OP_TANH : op),
-                                             (uint8_t)(i - 1), (uint8_t)test_draw(dice, 0, i - 1));
+                                             (uint8_t)(i - 1), (uint8_t)test_roll(dice, 0, i - 1));
     }
     for (int i = 0; i < map.outputs; i++)
         map.result[i] = (uint8_t)(map.length - 1 - 9 * i);
@@ -94,16 +94,16 @@ static void draw_divisors(test_dice *dice, int64_t divisor[CD_AXES]) {
         {1, 1, 1, 1, 1}, {0, 0, 0, 0, 1}, {0, 0, 0, 0, 1}, {1, 0, 0, 0, 1},
         {1, 1, 1, 1, 0}, {0, 0, 0, 0, 0}, {1, 0, 0, 0, 4}, {1, 1, 1, 1, 3},
     };
-    int64_t kind = test_draw(dice, 0, CD_COUNT(usual));
+    int64_t kind = test_roll(dice, 0, CD_COUNT(usual));
     for (int axis = 0; axis < CD_AXES; axis++)
-        divisor[axis] = kind < CD_COUNT(usual) ? usual[kind][axis] : test_draw(dice, 0, 1);
+        divisor[axis] = kind < CD_COUNT(usual) ? usual[kind][axis] : test_roll(dice, 0, 1);
 }
 
 static test_operand operand_for(test_dice *dice, const cd_box *domain,
                                 const int64_t divisor[CD_AXES], bool plain) {
     test_operand operand = {.type = test_draw_type(dice), .box = *domain};
-    operand.strided = !plain && test_draw(dice, 0, 2) == 0;
-    operand.misaligned = !plain && test_draw(dice, 0, 5) == 0;
+    operand.strided = !plain && test_roll(dice, 0, 2) == 0;
+    operand.misaligned = !plain && test_roll(dice, 0, 5) == 0;
     for (int axis = 0; axis < CD_AXES; axis++) {
         int64_t by = divisor[axis];
         operand.box.begin[axis] = by ? domain->begin[axis] / by : 0;
@@ -120,16 +120,16 @@ static test_trial trial_of(const char *name, int number, cd_map *map, test_value
                         .kernel = {.kind = CD_KERNEL_MAP, .map = map},
                         .domain = draw_domain(&dice, number),
                         .scale = 1};
-    bool plain = test_draw(&dice, 0, 1), reduces = map->reduction[0] != CD_REDUCE_NONE;
-    map->wide = cd_box_volume(&trial.domain) < 2000 && test_draw(&dice, 0, 3) == 0;
+    bool plain = test_roll(&dice, 0, 1), reduces = map->reduction[0] != CD_REDUCE_NONE;
+    map->wide = cd_box_volume(&trial.domain) < 2000 && test_roll(&dice, 0, 3) == 0;
     trial.tolerance = map->wide ? 1e-12 : 2e-6;
     for (int axis = 0; axis < CD_AXES; axis++)
-        map->extent[axis] = axis == CD_N ? 1 : trial.domain.end[axis] + test_draw(&dice, 0, 1);
+        map->extent[axis] = axis == CD_N ? 1 : trial.domain.end[axis] + test_roll(&dice, 0, 1);
     for (int i = 0; i < map->inputs + map->outputs; i++) {
         bool output = i >= map->inputs;
         for (int axis = 0; axis < CD_AXES; axis++)
             map->divisor[i][axis] = i > map->inputs ? map->divisor[map->inputs][axis] : 1;
-        if (output ? reduces && i == map->inputs : i > 0 && test_draw(&dice, 0, 2) > 0)
+        if (output ? reduces && i == map->inputs : i > 0 && test_roll(&dice, 0, 2) > 0)
             draw_divisors(&dice, map->divisor[i]);
         trial.operand[i] = operand_for(&dice, &trial.domain, map->divisor[i], plain);
         trial.operand[i].values = output ? TEST_OUTPUT : values;
@@ -184,9 +184,9 @@ void test_map_reductions(void **state) {
     for (int number = 0; number < 2 * back_end->draws; number++) {
         test_dice dice = test_dice_for("reductions", number);
         cd_map map = map_of(&product);
-        map.outputs = (int)test_draw(&dice, 1, CD_MAP_OUTPUTS);
+        map.outputs = (int)test_roll(&dice, 1, CD_MAP_OUTPUTS);
         for (int i = 0; i < map.outputs; i++)
-            map.reduction[i] = (cd_reduction)test_draw(&dice, CD_REDUCE_SUM, CD_REDUCE_MAX);
+            map.reduction[i] = (cd_reduction)test_roll(&dice, CD_REDUCE_SUM, CD_REDUCE_MAX);
         // Positive terms make the error of a sum comparable with the sum.
         test_trial trial =
             trial_of(product.name, number, &map, number % 7 == 0 ? TEST_SPECIAL : TEST_POSITIVE);

@@ -151,7 +151,7 @@ static void draw_tensor(test_dice *dice, const cd_box *box, tensor *drawn) {
     assert_true(cd_box_volume(box) <= MOST);
     drawn->view = cd_view_packed(drawn->data, CD_F32, box);
     for (int i = 0; i < MOST; i++)
-        drawn->data[i] = (float)test_draw(dice, -3, 3);
+        drawn->data[i] = (float)test_roll(dice, -3, 3);
 }
 
 static double inner(const tensor *a, const tensor *b) {
@@ -166,17 +166,17 @@ static void conv_passes_are_transposes(void **state) {
     static tensor given[3], made[3];
     for (int number = 0; number < 40; number++) {
         test_dice dice = test_dice_for("transposes", number);
-        int64_t groups = test_draw(&dice, 1, 2);
+        int64_t groups = test_roll(&dice, 1, 2);
         cd_kernel kernel = {.kind = CD_KERNEL_CONV};
         cd_window *window = &kernel.conv.window;
         cd_box box[3] = {[CD_CONV_X] = {{0, 1, 0, 2, 0}, {2, 5, 5, 8, 2 * groups}},
                          [CD_CONV_W] = {.end = {3 * groups, 0, 0, 0, 2}},
                          [CD_CONV_Y] = {{0, 0, 1, 1, 0}, {2, 3, 4, 5, 3 * groups}}};
         for (int i = 0; i < CD_SPATIAL; i++) {
-            window->size[i] = box[CD_CONV_W].end[CD_D + i] = test_draw(&dice, 1, 3);
-            window->stride[i] = test_draw(&dice, 1, 2);
-            window->dilation[i] = test_draw(&dice, 1, 2);
-            window->pad[i] = test_draw(&dice, 0, 2);
+            window->size[i] = box[CD_CONV_W].end[CD_D + i] = test_roll(&dice, 1, 3);
+            window->stride[i] = test_roll(&dice, 1, 2);
+            window->dilation[i] = test_roll(&dice, 1, 2);
+            window->pad[i] = test_roll(&dice, 0, 2);
         }
         for (int i = 0; i < 3; i++) {
             draw_tensor(&dice, &box[i], &given[i]);
@@ -200,13 +200,13 @@ static void resampling_has_its_transpose(void **state) {
     for (int number = 0; number < 300; number++) {
         test_dice dice = test_dice_for("resample transposes", number);
         cd_resample_axis axis = {.mode = (cd_resample_mode)(number % 3), .outputs = 9};
-        axis.inputs = axis.count_end = test_draw(&dice, 1, 8);
-        axis.scale = test_draw(&dice, -3, 4);
-        axis.offset = test_draw(&dice, -4, 12);
-        axis.divisor = axis.mode == CD_RESAMPLE_AVERAGE ? 1 : test_draw(&dice, 1, 5);
-        axis.size = test_draw(&dice, 1, 4);
-        cd_box inputs = row(NULL, test_draw(&dice, 0, axis.inputs - 1), axis.inputs).box;
-        cd_box outputs = row(NULL, test_draw(&dice, 0, 2), axis.outputs).box;
+        axis.inputs = axis.count_end = test_roll(&dice, 1, 8);
+        axis.scale = test_roll(&dice, -3, 4);
+        axis.offset = test_roll(&dice, -4, 12);
+        axis.divisor = axis.mode == CD_RESAMPLE_AVERAGE ? 1 : test_roll(&dice, 1, 5);
+        axis.size = test_roll(&dice, 1, 4);
+        cd_box inputs = row(NULL, test_roll(&dice, 0, axis.inputs - 1), axis.inputs).box;
+        cd_box outputs = row(NULL, test_roll(&dice, 0, 2), axis.outputs).box;
         draw_tensor(&dice, &inputs, &x);
         draw_tensor(&dice, &inputs, &backward);
         draw_tensor(&dice, &outputs, &y);

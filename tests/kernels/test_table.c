@@ -1,8 +1,8 @@
 // Runs the table of cases on one back end: test_kernels_table [cpu|strict|cuda [DRAWS]].
 #include <stdlib.h>
 
-#include "kernels/devices.h"
 #include "tests/kernels/cases.h"
+#include "tests/support/devices.h"
 #include "tests/testing.h"
 
 enum { SKIPPED = 77, THREADS = 3 };
@@ -13,30 +13,18 @@ enum { DRAWS = 20 };
 enum { DRAWS = 80 };
 #endif
 
-static const struct {
-    const char *name;
-    cd_status (*open)(const cd_device_options *options, cd_device **device);
-    void (*describe)(cd_machine *machine);
-} back_ends[] = {
-    {"cpu", cd_cpu_open, cd_cpu_describe},
-    {"strict", cd_strict_open, cd_strict_describe},
-    {"cuda", cd_cuda_open, cd_cuda_describe},
-};
-
 int main(int count, char **arguments) {
-    const char *name = count > 1 ? arguments[1] : back_ends[0].name;
-    int which = 0;
-    while (which < CD_COUNT(back_ends) && strcmp(back_ends[which].name, name) != 0)
-        which++;
-    if (which == CD_COUNT(back_ends)) {
+    const char *name = count > 1 ? arguments[1] : "cpu";
+    const test_device_kind *kind = test_device_kind_named(name);
+    if (!kind) {
         print_error("there is no back end named %s\n", name);
         return CD_BAD_INPUT;
     }
     test_back_end back_end = {.machine = {.ranks = 1, .ranks_per_node = 1, .threads = THREADS},
                               .draws = count > 2 ? (int)strtol(arguments[2], NULL, 10) : DRAWS};
-    back_ends[which].describe(&back_end.machine);
+    kind->describe(&back_end.machine);
     cd_device_options options = {.threads = THREADS, .bound_kernels = 1000};
-    cd_status opened = back_ends[which].open(&options, &back_end.device);
+    cd_status opened = kind->open(&options, &back_end.device);
     if (opened != CD_OK) {
         print_error("%s\n", cd_error_message());
         return opened == CD_BAD_INPUT ? SKIPPED : CD_FAILED;

@@ -28,10 +28,6 @@ test_dice test_dice_for(const char *purpose, int number) {
     return (test_dice){.key = key};
 }
 
-int64_t test_draw(test_dice *dice, int64_t low, int64_t high) {
-    return low + (int64_t)(cd_random_mix(dice->key, dice->counter++) % (uint64_t)(high - low + 1));
-}
-
 cd_box test_draw_box(test_dice *dice, const int64_t extent[CD_AXES]) {
     cd_box box;
     for (int axis = 0; axis < CD_AXES; axis++) {
@@ -68,7 +64,7 @@ static layout lay_out(const test_trial *trial) {
         cd_box buffer = operand->box;
         for (int axis = CD_D; operand->strided && axis < CD_AXES; axis++)
             buffer.end[axis] +=
-                axis == CD_C ? TEST_PICK(&dice, 0, 0, 1, 8) : test_draw(&dice, 0, 1);
+                axis == CD_C ? TEST_PICK(&dice, 0, 0, 1, 8) : test_roll(&dice, 0, 1);
         all.view[i] = cd_view_packed(NULL, operand->type, &buffer);
         all.view[i].box = operand->box;
         int64_t element_bytes = cd_type_bytes(operand->type);
@@ -96,10 +92,10 @@ static int64_t offset_of(const cd_view *view, int64_t index) {
 static double draw_value(test_dice *dice, const test_operand *operand) {
     static const double special[] = {-2, -1, 0, 0, 1, 1, 2, INFINITY, -INFINITY, NAN};
     if (operand->values == TEST_INTEGERS)
-        return (double)test_draw(dice, 0, operand->count - 1);
+        return (double)test_roll(dice, 0, operand->count - 1);
     if (operand->values == TEST_SPECIAL)
-        return special[test_draw(dice, 0, CD_COUNT(special) - 1)];
-    double uniform = cd_random_uniform(dice->key, dice->counter++);
+        return special[test_roll(dice, 0, CD_COUNT(special) - 1)];
+    double uniform = cd_random_uniform(dice->key, dice->count++);
     return operand->values == TEST_POSITIVE ? uniform + 0.5 : 2 * uniform - 1;
 }
 

@@ -4,22 +4,14 @@
 
 #include "base/device.h"
 #include "base/pool.h"
+#include "tests/support/dice.h"
 
 // ---- Seeded draws.
-
-typedef struct {
-    uint64_t key, counter;
-} test_dice;
 
 // CONVDIST_TEST_SEED, or a fixed number. It is printed the first time.
 uint64_t test_seed(void);
 
 test_dice test_dice_for(const char *purpose, int number);
-int64_t test_draw(test_dice *dice, int64_t low, int64_t high); // both included
-
-#define TEST_PICK(dice, ...)                                                                       \
-    ((const int64_t[]){__VA_ARGS__}[test_draw(                                                     \
-        dice, 0, (int64_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)) - 1)])
 
 // A box of these extents at some origin, and any of the three types.
 cd_box test_draw_box(test_dice *dice, const int64_t extent[CD_AXES]);

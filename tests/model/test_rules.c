@@ -3,18 +3,7 @@
 #include <string.h>
 
 #include "tests/model/batch.h"
-
-static void write_set(test_array inputs, test_array targets) {
-    test_hdf5_write("set.h5", inputs, H5T_NATIVE_FLOAT);
-    test_hdf5_write("set.h5", targets, H5T_NATIVE_FLOAT);
-}
-
-static void write_job(const char *layers, const char *rest) {
-    test_write_text("job.yaml",
-                    "model: {layers: [%s]}\nloss: mse\n"
-                    "data: {train: {file: set.h5, input: x, target: y}, axes: nchw}\n%s\n",
-                    layers, rest);
-}
+#include "tests/support/job.h"
 
 static void assert_spread(const char *run, const char *name, double deviation, double bound) {
     test_array drawn = test_weights_tensor(test_format("%s/weights.safetensors", run), name);
@@ -34,10 +23,11 @@ static void assert_spread(const char *run, const char *name, double deviation, d
 // The factor of 0 leaves the first weights where they were.
 static void first_weights_have_their_distributions(void **state) {
     (void)state;
-    write_set(TEST_ARRAY("x", 1, 8, 3, 3), TEST_ARRAY("y", 1, 2, 3, 3));
-    write_job("conv: {channels: 512, kernel: 3, groups: 2}, conv_transpose: {channels: 2, kernel: "
-              "3, padding: 1}, scale: {by: 0}",
-              "train: {steps: 1, optimizer: sgd}");
+    test_write_pairs(TEST_ARRAY("x", 1, 8, 3, 3), TEST_ARRAY("y", 1, 2, 3, 3));
+    test_write_job(
+        "conv: {channels: 512, kernel: 3, groups: 2}, conv_transpose: {channels: 2, kernel: "
+        "3, padding: 1}, scale: {by: 0}",
+        "loss: mse\ntrain: {steps: 1, optimizer: sgd}");
     test_batch batch = {0};
     TEST_ADD(&batch, "job.yaml", "output=he");
     TEST_ADD(&batch, "job.yaml", "output=other", "seed=1");
@@ -79,9 +69,9 @@ static void dropout_has_one_mask_forward_and_backward(void **state) {
     for (int i = 0; i < CHANNELS; i++)
         start[1].values[i] = 1;
     test_weights_write("start.safetensors", start, CD_COUNT(start), NULL);
-    write_set(TEST_ARRAY("x", 1, 1, 1, 1), TEST_ARRAY("y", 1, CHANNELS, 1, 1));
-    write_job("conv: {channels: 2000, kernel: 1}, dropout: {p: 0.2}",
-              "train: {steps: 1, optimizer: sgd, lr: 100}");
+    test_write_pairs(TEST_ARRAY("x", 1, 1, 1, 1), TEST_ARRAY("y", 1, CHANNELS, 1, 1));
+    test_write_job("conv: {channels: 2000, kernel: 1}, dropout: {p: 0.2}",
+                   "loss: mse\ntrain: {steps: 1, optimizer: sgd, lr: 100}");
     const char *weights = "model.weights=start.safetensors";
     test_batch batch = {0};
     TEST_ADD(&batch, "export", "job.yaml", "start.onnx", weights);
@@ -99,10 +89,10 @@ static void a_side_branch_sees_the_values_before_a_pool(void **state) {
     (void)state;
     test_array inputs = TEST_ARRAY("x", 1, 1, 2, 2);
     memcpy(inputs.values, (float[]){-4, 1, 2, 5}, 4 * sizeof(float));
-    write_set(inputs, TEST_ARRAY("y", 1, 1, 1, 1));
-    write_job("relu, batch_norm: {momentum: 1}, max_pool: {from: relu1, kernel: 2}, conv: "
-              "{channels: 1, kernel: 1}",
-              "train: {steps: 1}");
+    test_write_pairs(inputs, TEST_ARRAY("y", 1, 1, 1, 1));
+    test_write_job("relu, batch_norm: {momentum: 1}, max_pool: {from: relu1, kernel: 2}, conv: "
+                   "{channels: 1, kernel: 1}",
+                   "loss: mse\ntrain: {steps: 1}");
     test_expect(0, CONVDIST(0, "job.yaml"));
     test_array mean =
         test_weights_tensor("runs/job/weights.safetensors", "batch_norm1.running_mean");
@@ -115,8 +105,8 @@ static void group_norm_of_features_keeps_its_variance(void **state) {
     test_array inputs = TEST_ARRAY("x", 1, 7, 1, 1);
     for (int i = 0; i < 7; i++)
         inputs.values[i] = 3000.1F + 0.7F * (float)i;
-    write_set(inputs, TEST_ARRAY("y", 1, 7));
-    write_job("flatten, group_norm: {groups: 1}", "train: {steps: 1}");
+    test_write_pairs(inputs, TEST_ARRAY("y", 1, 7));
+    test_write_job("flatten, group_norm: {groups: 1}", "loss: mse\ntrain: {steps: 1}");
     assert_number_close(test_number(test_expect(0, CONVDIST(0, "job.yaml", "--json")).json, "loss"),
                         1, 1e-4);
 }

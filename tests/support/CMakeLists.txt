@@ -1,5 +1,5 @@
-# Folders, files and arrays.
-add_library(cd_support STATIC folder.c array.c)
+# Folders, files, arrays and small jobs.
+add_library(cd_support STATIC folder.c array.c job.c)
 target_link_libraries(cd_support PUBLIC cd_base PkgConfig::CMOCKA PkgConfig::HDF5_SERIAL
                                         PkgConfig::JANSSON m)
 
