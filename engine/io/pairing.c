@@ -85,7 +85,7 @@ static cd_status pair(cd_pool *pool, const cd_sources *first, cd_sources *others
         const entry *left_over = match(a, first->count, b, others->count, &pairs);
         lonely = pairs > most ? left_over : lonely;
         most = pairs;
-        if (left_over)
+        if (pairs < first->count || pairs < others->count)
             continue;
         for (int i = 0; i < first->count; i++) {
             if (i > 0 && by_key(&a[i - 1], &a[i]) == 0)

@@ -67,17 +67,20 @@ static void globs_and_folders_pair_by_name_and_lists_in_order(void **state) {
     write_image("mask/1_mask.npy", 1);
     write_image("mask/10_mask.npy", 3);
     test_write_string("job.yaml", copying_job);
-    static const char *const sets[] = {"data.val={file: 'img/*.npy', target_file: 'mask/*.npy'}",
-                                       "data.val={file: img, target_file: mask}",
-                                       "data.val={file: [img/1.npy, img/10.npy], target_file: "
-                                       "[mask/10_mask.npy, mask/1_mask.npy]}"};
+    static const char *const sets[] = {
+        "{file: 'img/*.npy', target_file: 'mask/*.npy'}",
+        "{file: img, target_file: mask}",
+        "{file: [img/1.npy, img/10.npy], target_file: [mask/10_mask.npy, mask/1_mask.npy]}",
+    };
     for (int i = 0; i < CD_COUNT(sets); i++) {
-        test_outcome outcome = test_expect(0, CONVDIST(0, "eval", "job.yaml", "--json", sets[i]));
+        test_outcome outcome = test_expect(
+            0, CONVDIST(0, "eval", "job.yaml", "--json", test_format("data.val=%s", sets[i])));
         assert_number_close(test_number(outcome.json, "loss"), i == 2 ? 4 : 0, 1e-6);
     }
     test_remove("mask/10_mask.npy");
     write_image("mask/2_mask.npy", 3);
-    assert_ended(2, "has no partner", CONVDIST(0, "eval", "job.yaml", sets[0]));
+    assert_ended(2, "has no partner",
+                 CONVDIST(0, "eval", "job.yaml", test_format("data.val=%s", sets[0])));
 }
 
 static void sets_with_other_classes_are_refused(void **state) {
