@@ -19,7 +19,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,6 @@ import h5py
 import numpy as np
 import rows
 import torch
-from contest import Contest
 from rows import Row
 from safetensors.torch import load_file
 from tables import heading, mebibytes, milliseconds, say
@@ -61,7 +60,7 @@ class Job:
 
     def __init__(self, options: argparse.Namespace, example: str, folder: Path) -> None:
         self.options, self.folder = options, folder
-        self.changes = ["device=cpu", "data.val=null"]
+        self.changes = ["device=cpu"]
         shutil.copy(rows.EXAMPLES / example / "train.yaml", folder)
 
     def generate(self, task: str, name: str, samples: int, shape: list[int], *more: str) -> str:
@@ -89,7 +88,7 @@ class Job:
 
     def train(self, steps: int, *arguments: str, limit: int = 0, ranks: int = 1) -> Measured:
         shutil.rmtree(self.folder / "runs", ignore_errors=True)
-        changes = [f"train.steps={steps}", "train.log_every=1", *arguments]
+        changes = [f"train.steps={steps}", "train.log_every=1", "data.val=null", *arguments]
         return self.run("train", *changes, limit=limit, ranks=ranks)
 
     def predict(self, data: str, limit: int) -> Measured:
@@ -106,40 +105,42 @@ def job(options: argparse.Namespace, example: str) -> Iterator[Job]:
         yield Job(options, example, Path(folder))
 
 
-def peer_bytes(options: argparse.Namespace, row: Row) -> int:
-    """The peak of PyTorch eager, in the layout that takes less."""
-    with tempfile.TemporaryDirectory() as folder:
-        contest = Contest(row, options, Path(folder))
-        return min(timing.peak_bytes for timing in contest.time_peer("eager"))
+def peer_bytes(row: Row) -> int:
+    """The peak of PyTorch eager in its default layout."""
+    request = {
+        "row": asdict(row),
+        "peer": "peak",
+        "rate": 1e-4,
+        "device": "cpu",
+        "precision": "fp32",
+    }
+    command = [sys.executable, str(Path(__file__).with_name("peer.py")), json.dumps(request)]
+    return json.loads(subprocess.check_output(command))["peak_bytes"]
 
 
 def examples(options: argparse.Namespace) -> None:
     def report(what: str, limit: int, ours: Measured, peer: Row | None = None) -> None:
-        theirs = mebibytes(peer_bytes(options, peer)) if peer else ""
-        say(what, limit or "none", mebibytes(ours.peak_bytes), f"{ours.seconds:.1f}", theirs)
+        theirs = mebibytes(peer_bytes(peer)) if peer else ""
+        say(what, limit or "none", mebibytes(ours.peak_bytes), theirs)
 
     def row(name: str, command: str, batch: int, shape: list[int] | None = None) -> Row:
         loss = "mse" if name in ("restoration", "wide_kernels") else "cross_entropy"
         return Row(name, command, rows.example(name), loss, batch, shape or SHAPES[name])
 
-    heading("work", "limit, MiB", "peak, MiB", "seconds", "PyTorch's peak, MiB")
+    heading("work", "limit, MiB", "peak, MiB", "PyTorch's peak, MiB")
     with job(options, "fashion") as it:
         data = it.generate("classes", "train.h5", 60000, SHAPES["fashion"])
         it.train(1)
         peer = row("fashion", "eval", 60000)
         report("`fashion`: evaluate 60,000", 96, it.run("eval", data, limit=96), peer)
         report("the same", 0, it.run("eval", data))
-    for name, limit, batch, sides in (
-        ("restoration", 96, 16, [512, 8192]),
-        ("wide_kernels", 128, 8, [512]),
-    ):
+    for name, limit, batch in (("restoration", 96, 16), ("wide_kernels", 128, 8)):
         with job(options, name) as it:
             it.generate("restore", "train.h5", batch, SHAPES[name])
             report(f"`{name}`: 2 steps", limit, it.train(2, limit=limit), row(name, "train", batch))
-            for side in sides:
-                data = it.generate("restore", f"{side}.h5", 1, [1, side, side])
-                same = row(name, "predict", 1, [1, side, side]) if side == 512 else None
-                report(f"`{name}`: predict {side}×{side}", 96, it.predict(data, 96), same)
+            data = it.generate("restore", "image.h5", 1, [1, 512, 512])
+            peer = row(name, "predict", 1, [1, 512, 512])
+            report(f"`{name}`: predict 512×512", 96, it.predict(data, 96), peer)
     with job(options, "captcha") as it:
         data = it.generate("classes", "train.h5", 2000, SHAPES["captcha"], "--groups", "4")
         report("`captcha`: 2 steps", 256, it.train(2, limit=256), row("captcha", "train", 64))
@@ -162,9 +163,7 @@ def price(options: argparse.Namespace) -> None:
         ("resnet50", "classes", rows.example("resnet50"), 16),
         ("unet3d", "segment", rows.unet([32, 64, 128], 4), 1),
     ):
-        theirs = peer_bytes(
-            options, Row(name, "train", layers, "cross_entropy", batch, SHAPES[name])
-        )
+        theirs = peer_bytes(Row(name, "train", layers, "cross_entropy", batch, SHAPES[name]))
         say(f"{name}, PyTorch", "none", mebibytes(theirs), *[""] * 4)
         with job(options, name) as it:
             it.generate(task, "train.h5", batch, SHAPES[name])
@@ -242,7 +241,7 @@ def planning(options: argparse.Namespace) -> None:
     deep = [{"repeat": {"times": 200, "layers": [rows.conv(64, 3), "batch_norm", "relu"]}}]
     for name, example in [*((name, name) for name in SHAPES), ("200 convolutions", "resnet50")]:
         with job(options, example) as it:
-            it.changes += ["--shape", commas(SHAPES[example])]
+            it.changes += ["data.val=null", "--shape", commas(SHAPES[example])]
             if name != example:
                 head = ["global_avg_pool", {"dense": {"channels": 10}}]
                 it.changes += [f"model.layers={json.dumps(deep + head)}"]
@@ -259,8 +258,6 @@ def main() -> None:
     )
     parser.add_argument("suite", choices=list(named))
     parser.add_argument("--convdist", default="build/convdist", type=os.path.abspath)
-    parser.set_defaults(device="cpu", precision="fp32", avx2=False, seconds=0)
-    parser.set_defaults(threads=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     named[options.suite](options)
 

@@ -1,6 +1,7 @@
 """One process of a peer. It reads a request as JSON from its argument and prints one JSON object.
 
 `prepare` writes the weights and the data that both sides use, and gives PyTorch's results.
+`peak` gives the memory that a prediction, or two training steps, take in eager mode.
 `eager`, `compile`, `onnx` and `ddp` give the median time of a step on data already in memory.
 """
 
@@ -59,17 +60,36 @@ def initialize(network: nn.Module) -> None:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
 
-def prepare(row: Row, request: dict[str, Any]) -> dict[str, Any]:
+def draw(row: Row) -> tuple[nn.Module, Tensor, Tensor]:
+    """A network without dropout, a batch and its targets."""
     torch.manual_seed(0)
     network, shaped = outline(row, dropout=False)
     scores = network(shaped).shape
     initialize(network)
-    save_file(network.state_dict(), "weights.safetensors")
     batch = torch.randn(shaped.shape)
     if row.loss == "mse":
-        target = torch.randn(scores)
+        return network, batch, torch.randn(scores)
+    return network, batch, torch.randint(scores[1], (scores[0], *scores[2:]))
+
+
+def resident_peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak(row: Row, request: dict[str, Any]) -> dict[str, Any]:
+    network, batch, target = draw(row)
+    if row.command == "train":
+        step = training_step(row, network, request, batch, target)
+        step(), step()
     else:
-        target = torch.randint(scores[1], (scores[0], *scores[2:]))
+        with torch.no_grad():
+            scoring(row, network.eval(), request)(batch, target)
+    return {"peak_bytes": resident_peak_bytes()}
+
+
+def prepare(row: Row, request: dict[str, Any]) -> dict[str, Any]:
+    network, batch, target = draw(row)
+    save_file(network.state_dict(), "weights.safetensors")
     with h5py.File("batch.h5", "w") as file:
         file["input"], file["target"] = batch.numpy(), target.numpy()
     if row.command == "train":
@@ -166,15 +186,14 @@ def measure(row: Row, request: dict[str, Any]) -> dict[str, Any]:
     if torch.distributed.is_initialized():
         torch.distributed.broadcast(steps, 0)
     times += [timed() for _ in range(max(int(steps), 2 if times[0] < 2 else 0))]
-    resident = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    peak = torch.cuda.max_memory_reserved() if on_gpu else int(resident) * 1024
-    return {"seconds": statistics.median_low(times), "peak_bytes": peak}
+    most = torch.cuda.max_memory_reserved() if on_gpu else resident_peak_bytes()
+    return {"seconds": statistics.median_low(times), "peak_bytes": most}
 
 
 def main() -> None:
     request = json.loads(sys.argv[1])
     row = Row(**request["row"])
-    answer = (prepare if request["peer"] == "prepare" else measure)(row, request)
+    answer = {"prepare": prepare, "peak": peak}.get(request["peer"], measure)(row, request)
     if os.environ.get("RANK", "0") == "0":
         print(json.dumps(answer))
 

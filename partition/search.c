@@ -147,6 +147,25 @@ static cd_peak search_follower(const cd_request *request, cd_recipe *recipe) {
     return search.peak;
 }
 
+// The splitting that leaves the first work smallest may not suit the second.
+static cd_peak search_smallest(const cd_request *request, const cd_splittings *splittings,
+                               cd_peak reserved, cd_recipe *recipe) {
+    cd_pool pool = {0};
+    cd_recipe trial = cd_recipe_create(&pool, request);
+    cd_peak least = {0};
+    for (int i = 0; i < splittings->count; i++) {
+        cd_search search = {.request = request, .recipe = &trial, .reserved = reserved};
+        try_splitting(&search, splittings->splits[i]);
+        cd_peak peak = search_follower(request, &trial);
+        if (i == 0 || cd_peak_strain(&peak, request) < cd_peak_strain(&least, request)) {
+            least = peak;
+            memcpy(recipe->data, trial.data, (size_t)trial.bytes);
+        }
+    }
+    cd_pool_free(&pool);
+    return least;
+}
+
 // Where the second work does not fit, the first is planned again in less.
 static cd_peak search_works(const cd_request *request, const cd_splittings *splittings,
                             cd_recipe *recipe) {
@@ -159,8 +178,10 @@ static cd_peak search_works(const cd_request *request, const cd_splittings *spli
             try_splitting(&search, splittings->splits[i]);
         if (request->work_count == 1)
             return search.peak;
+        if (!search.fits)
+            return search_smallest(request, splittings, reserved, recipe);
         cd_peak peak = search_follower(request, recipe);
-        if (!search.fits || cd_peak_strain(&peak, request) <= 1 || attempt == MOST_ATTEMPTS)
+        if (cd_peak_strain(&peak, request) <= 1 || attempt == MOST_ATTEMPTS)
             return peak;
         int64_t factor = attempt == MOST_ATTEMPTS - 1 ? 1024 : 2;
         if (peak.host_bytes > limits->host_bytes)
