@@ -62,8 +62,12 @@ def compare_peers(options: Namespace, chosen: list[rows.Row]) -> bool:
     for contest in contests(options, chosen):
         difference = contest.difference()
         agree &= difference <= TOLERANCE[options.precision]
-        ours = contest.time_convdist()
-        peers = [timing for peer in options.peers for timing in contest.time_peer(peer)]
+        # The median of three runs among the peers', so that a slow spell does not decide a row.
+        runs, peers = [contest.time_convdist()], []
+        for some in (options.peers[:1], options.peers[1:]):
+            peers += [timing for peer in some for timing in contest.time_peer(peer)]
+            runs.append(contest.time_convdist())
+        ours = sorted(runs, key=lambda run: run.seconds)[1]
         every = ", ".join(f"{peer.name}: {milliseconds(peer.seconds)}" for peer in peers)
         print(f"{contest.row.name}: {every}", file=sys.stderr)
         best = min(peers, key=lambda peer: peer.seconds, default=ours)

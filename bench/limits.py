@@ -170,7 +170,7 @@ def price(options: argparse.Namespace) -> None:
             it.changes += [f"model.layers={json.dumps(layers)}", "train.optimizer=adam"]
             it.changes += ["train.momentum=null", "train.nesterov=null", "train.lr=1e-4"]
             free = 0.0
-            for limit in (0, theirs >> 22, 128):
+            for limit in (0, min(theirs >> 22, 512), 128):
                 ours, seconds = it.train(6, limit=limit), it.step_seconds()
                 free = free or seconds
                 spilled = it.run("plan", limit=limit).summary["spill_bytes"]

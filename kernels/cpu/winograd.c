@@ -144,6 +144,11 @@ static int64_t strip_width(const job *work) {
     return cd_panel_width(work->outputs, routines->lanes, routines->panel_vectors);
 }
 
+static float *weights_of(const job *work, int worker) {
+    int64_t floats = work->layout.points * work->layout.weights_step;
+    return work->memory->workspace + (work->plan->own_weights ? worker * floats : 0);
+}
+
 static void transform_weights(const void *given, int worker, int workers) {
     const job *work = given;
     const cd_correlation *sum = work->sum;
@@ -155,8 +160,9 @@ static void transform_weights(const void *given, int worker, int workers) {
                                                    (longest[0] * longest[1] * longest[2] * width));
     int64_t blocks = cd_ceil_divide(inputs, at_once), list[CD_MOST_POINTS * CHANNELS_AT_ONCE];
     float *packed = cd_cpu_scratch(work->cpu, worker);
-    cd_span tasks =
-        cd_share(parts * blocks * cd_ceil_divide(work->outputs, width), worker, workers);
+    cd_span tasks = {0, parts * blocks * cd_ceil_divide(work->outputs, width)};
+    if (!work->plan->own_weights)
+        tasks = cd_share(tasks.end, worker, workers);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t input = task % blocks * at_once, count = cd_min(at_once, inputs - input);
         int64_t part = task / blocks % parts, column = task / blocks / parts * width;
@@ -176,17 +182,18 @@ static void transform_weights(const void *given, int worker, int workers) {
         for (int64_t i = CD_SPATIAL - 1, step = count * padded; i >= 0; step *= tile.end[i--])
             tile.pixel_step[i] = step;
         float *points =
-            work->memory->workspace + column * parts * inputs + (part * inputs + input) * width;
+            weights_of(work, worker) + column * parts * inputs + (part * inputs + input) * width;
         for (int64_t k = 0; k < (padded == width ? 1 : count); k++)
             routines->evaluate(points + k * width, (cd_supply){packed + k * padded, CD_F32}, &tile);
     }
 }
 
-static void multiply_points(const job *work, cd_product *product, float *own) {
+static void multiply_points(const job *work, cd_product *product, float *own,
+                            const float *weights) {
     const cd_winograd_layout *layout = &work->layout;
     for (int64_t point = 0; point < layout->points; point++) {
         product->a = own + layout->in_origin + point * layout->inputs;
-        product->b = work->memory->workspace + point * layout->weights_step;
+        product->b = weights + point * layout->weights_step;
         product->sink.data = own + point * layout->outputs;
         work->cpu->routines->multiply(product);
     }
@@ -196,6 +203,8 @@ static void sum_tiles(const void *given, int worker, int workers) {
     const job *work = given;
     const cd_correlation *sum = work->sum;
     const cd_routines *routines = work->cpu->routines;
+    if (work->plan->own_weights)
+        transform_weights(work, worker, workers);
     float *own = own_memory(work, worker);
     int64_t tile_list[CD_WINOGRAD_LIST], channel_list[CD_WINOGRAD_LIST];
     list_multiples(tile_list, work->plan->tile_block, work->layout.tile_step);
@@ -228,7 +237,7 @@ static void sum_tiles(const void *given, int worker, int workers) {
         wish_tiles(work, &wishes, result.gate, tiles, &out);
         wish_tiles(work, &wishes, (cd_supply){result.data, result.type}, tiles, &out);
         product.wished_bytes = wishes.bytes / work->layout.points;
-        multiply_points(work, &product, own);
+        multiply_points(work, &product, own, weights_of(work, worker));
         for (int64_t i = 0; i < product.rows; i++) {
             cd_tile tile;
             if (find_tile(work, first + i, &out, &tile))
@@ -323,7 +332,8 @@ void cd_winograd_run(const cd_cpu *cpu, const cd_correlation *sum, const cd_wino
     for (work.group = 0; work.group < sum->groups; work.group++)
         for (work.output = 0; work.output < sum->out.channels; work.output += plan->output_block) {
             work.outputs = cd_min(plan->output_block, sum->out.channels - work.output);
-            cd_cpu_parallel(cpu, plan->workers, transform_weights, &work);
+            if (!plan->own_weights)
+                cd_cpu_parallel(cpu, plan->workers, transform_weights, &work);
             cd_cpu_parallel(cpu, plan->workers, sum_tiles, &work);
         }
 }

@@ -15,6 +15,7 @@ typedef struct {
     int64_t tile_block, input_block, output_block;
     int64_t shares;
     int workers;
+    bool own_weights; // each worker transforms them for itself, which is cheaper than sharing a few
     // The workspace holds what the workers share, then each one's own, unless that fits its
     // scratch.
     int64_t shared_floats, own_floats;

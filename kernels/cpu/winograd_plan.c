@@ -2,6 +2,7 @@
 #include "kernels/cpu/winograd.h"
 
 #define SHARED_BYTES (5 * CD_MIB) // for transformed weights
+#define COPIES_BYTES (3 * CD_MIB) // for a copy of them for each worker
 #define OWN_BYTES (6 * CD_MIB)    // for all workers together, where their scratch is too small
 
 cd_winograd_layout cd_winograd_lay_out(const cd_cpu *cpu, const cd_correlation *sum,
@@ -63,6 +64,9 @@ static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t works
         cd_min(outputs, cd_even_block(outputs, fitting, fitting >= panel ? panel : 2 * lanes));
     cd_winograd_layout layout = cd_winograd_lay_out(cpu, sum, plan);
     plan->shared_floats = points * layout.weights_step;
+    plan->own_weights =
+        4 * plan->shared_floats * plan->workers <= cd_min(workspace_bytes, COPIES_BYTES);
+    plan->shared_floats *= plan->own_weights ? plan->workers : 1;
 
     // Enough tiles to pay for reading the weights, and if that allows, few enough to stay in L2.
     int64_t tiles = cd_places_volume(plan->tiles), mine = cd_ceil_divide(tiles, plan->workers);
@@ -79,12 +83,12 @@ static bool plan_sum(const cd_cpu *cpu, const cd_correlation *sum, int64_t works
     double weights = (double)layout.weights_step / (double)lanes;
     double product = product_cycles(cpu, cd_ceil_divide(mine, blocks), plan->output_block, inputs);
     double spill = plan->own_floats > 160000 ? 1.5 : 1;
-    double stream = plan->shared_floats + plan->own_floats > 220000 ? weights * 1.0 : 0;
-    plan->cost.cycles =
-        (double)(sum->groups * cd_ceil_divide(outputs, plan->output_block)) *
-        ((double)points * ((double)mine * vectors * transform_cycles(plan) * spill +
-                           (double)blocks * (product + stream) + weights * 6 / plan->workers) +
-         (double)(mine * (parts + 1)) * 100 + 8000);
+    double stream = points * layout.weights_step + plan->own_floats > 220000 ? weights * 1.0 : 0;
+    plan->cost.cycles = (double)(sum->groups * cd_ceil_divide(outputs, plan->output_block)) *
+                        ((double)points * ((double)mine * vectors * transform_cycles(plan) * spill +
+                                           (double)blocks * (product + stream) +
+                                           weights * 6 / (plan->own_weights ? 1 : plan->workers)) +
+                         (double)(mine * (parts + 1)) * 100 + 8000);
     return true;
 }
 

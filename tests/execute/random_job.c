@@ -10,6 +10,7 @@ typedef struct {
     int dims, layer_count;
     const char *layers;
     test_job job;
+    bool normalised; // the last layer is an instance norm
 } test_writer;
 
 static const char *pick(test_dice *dice, const char *const *words, int count) {
@@ -161,10 +162,13 @@ static bool try_job(test_writer *writer, const char *layers, const char *rest, c
 static bool try_layer(test_writer *writer, const char *pattern) {
     const char *layers = cd_pool_printf(writer->pool, "%s    - %s name: l%d}\n", writer->layers,
                                         fill(writer, pattern), writer->layer_count);
-    if (!try_job(writer, layers, "", CD_PURPOSE_PREDICT))
+    // The mean of a normalised image is its bias, at first 0: a tie for every ReLU and argmax.
+    bool ties = strstr(pattern, "global_avg_pool") && writer->normalised;
+    if (ties || !try_job(writer, layers, "", CD_PURPOSE_PREDICT))
         return false;
     writer->layers = layers;
     writer->layer_count++;
+    writer->normalised = strstr(pattern, "instance_norm");
     return true;
 }
 
@@ -174,6 +178,7 @@ static bool try_writing(test_writer *writer) {
     int most = writer->dims == 1 ? 40 : writer->dims == 2 ? 14 : 7;
     writer->layers = "";
     writer->layer_count = 0;
+    writer->normalised = false;
     for (int axis = 0; axis < CD_C; axis++)
         writer->job.input[axis] = axis < CD_C - writer->dims ? 1 : test_roll(dice, 2, most);
     writer->job.input[CD_C] = test_roll(dice, 1, 4);
