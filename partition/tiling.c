@@ -157,6 +157,18 @@ static cd_tiled enlarge(cd_tiler *tiler, cd_tiled tiled) {
     return tiled;
 }
 
+// Tiles that were cut for the cache when the segment was short may now be mostly halo.
+static cd_tiled settle(cd_tiler *tiler, cd_tiled tiled) {
+    tiled = enlarge(tiler, tiled);
+    if (tiler->segment.end - tiler->segment.first == 1 || !cd_split_used(&tiled.tiles) ||
+        tiled.bytes > tiler->budget->tile_bytes / 2)
+        return tiled;
+    cd_tiled large =
+        shrink(tiler, try_tiles(tiler, cd_split_none), tiler->budget->tile_bytes, tiled.seconds);
+    large = enlarge(tiler, reshape(tiler, large));
+    return is_better(tiler, &large, &tiled) ? large : tiled;
+}
+
 // Tries the tiles of the longer part, then larger ones, then tiles chosen afresh.
 static bool join(cd_tiler *tiler, cd_tiled *tiled, const cd_tiled *next) {
     const double slack = 1.5; // a smaller tile may be faster, in the cache
@@ -193,7 +205,7 @@ int64_t cd_tiling_choose(cd_program *program, const cd_budget *budget) {
                 continue;
         }
         CD_REQUIRE(start_tiler(&tiler, program, budget, first, end));
-        tiled = enlarge(&tiler, tiled);
+        tiled = settle(&tiler, tiled);
         cd_segment_append(program, end, &tiled.tiles);
         most_bytes = cd_max(most_bytes, tiled.bytes);
         first = end;

@@ -173,12 +173,32 @@ static void a_default_pin_returns_after_layers_without_its_axis(void **state) {
     cd_pool_free(&pool);
 }
 
+// Twenty layers have a halo of 20 pixels, which would dwarf a tile of the cache's size.
+static void a_deep_network_streams_a_large_image(void **state) {
+    (void)state;
+    cd_pool pool = {0};
+    cd_request request = request_for_text(
+        &pool,
+        "{model: {layers: [repeat: {times: 19, layers: [conv: {channels: 64, kernel: 3}, relu]},"
+        " conv: {channels: 1, kernel: 3}]}}",
+        (int64_t[]){1, 1, 8192, 8192, 1}, CD_PURPOSE_PREDICT, 1, 1);
+    request.machine = (cd_machine){.ranks = 1, .ranks_per_node = 1, .threads = 2};
+    cd_cpu_describe(&request.machine);
+    double least_flops = plan(&pool, &request)->layers[2].flops;
+    request.limits.host_bytes = 96 * CD_MIB;
+    const cd_plan *limited = plan(&pool, &request);
+    assert_true(limited->fits && limited->scratch_bytes == 0);
+    assert_true(limited->layers[2].flops < 1.4 * least_flops);
+    cd_pool_free(&pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_match_on_many_ranks),
         cmocka_unit_test(a_larger_limit_always_fits),
         cmocka_unit_test(no_operand_passes_the_limit_of_the_libraries),
         cmocka_unit_test(splits_follow_what_dominates),
+        cmocka_unit_test(a_deep_network_streams_a_large_image),
         cmocka_unit_test(a_default_pin_returns_after_layers_without_its_axis)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
