@@ -126,6 +126,7 @@ class Contest:
         """From PyTorch in fp32, relative: the prediction, the loss, or two steps' losses.
 
         The steps are SGD's: Adam's first one follows the gradient's signs, which rounding flips.
+        Below fp32 only the first counts: rounding swamps a random ResNet's gradient in PyTorch too.
         """
         if self.row.command == "train":
             self.write_job("check.yaml", without_dropout(self.row.layers))
@@ -136,7 +137,8 @@ class Contest:
             self.apply("batch.h5")
             with h5py.File(self.folder / "result.h5") as file:
                 got = file["prediction"][:].flatten()
-        return float(np.abs(got - self.wanted).max() / np.abs(self.wanted).max())
+        count = 1 if self.row.command == "train" and self.options.precision != "fp32" else None
+        return float(np.abs(got - self.wanted)[:count].max() / np.abs(self.wanted).max())
 
     def predicted_seconds(self, *arguments: str, ranks: int = 1) -> float:
         plan = ["plan", "job.yaml", "--for", self.row.command, *arguments]

@@ -8,7 +8,7 @@
 static const double flops_per_instruction = 8;
 
 // Each break in a stream of memory costs as much as this many bytes.
-static const double run_start_bytes = 128;
+static const double run_start_bytes = 1024;
 
 // To gather one contiguous run of a home in host memory.
 static const double host_run_seconds = 2e-8;
@@ -233,17 +233,29 @@ static double slot_seconds(const cd_program *program, cd_segment *segment, cd_sl
     return seconds;
 }
 
+// Tiles are priced as the largest, but some hold a sample fewer.
+static double fullness(const cd_segment *segment, const cd_task *task) {
+    int64_t tiles = segment->tiles.factor[CD_CUT_SAMPLE];
+    if (!task->primitive->batched || tiles == 1)
+        return 1;
+    int64_t samples = cd_ceil_divide(task->space[CD_CUT_SAMPLE], task->split.factor[CD_CUT_SAMPLE]);
+    return (double)samples / (double)cd_round_up(samples, tiles);
+}
+
 void cd_cost_segment(cd_program *program, cd_segment *segment) {
     segment->seconds = segment->spill_seconds = 0;
     for (int p = segment->first; p < segment->end; p++) {
         cd_task *task = &program->tasks[p];
-        task->seconds = kernel_seconds(program, segment, task) * (double)segment->rounds;
-        task->flops *= (double)segment->rounds;
+        double rounds = (double)segment->rounds * fullness(segment, task);
+        task->seconds = kernel_seconds(program, segment, task) * rounds;
+        task->flops *= rounds;
         segment->seconds += task->seconds;
     }
     for (int s = 0; s < segment->slot_count; s++) {
-        double seconds = slot_seconds(program, segment, &segment->slots[s]);
-        program->tasks[segment->slots[s].first].seconds += seconds;
+        cd_task *task = &program->tasks[segment->slots[s].first];
+        double seconds =
+            slot_seconds(program, segment, &segment->slots[s]) * fullness(segment, task);
+        task->seconds += seconds;
         segment->seconds += seconds;
     }
 }
