@@ -63,7 +63,8 @@ static cd_status check_pin(const cd_request *request, const cd_split *pin, const
     return CD_OK;
 }
 
-// Gives each prime factor to the open axis whose shares are longest. Rows are the least strided.
+// Gives each prime factor to the open axis whose shares are longest. Rows are kept longer, since
+// each cut of them breaks halos and reads of the data into short runs.
 static void spread_over_space(cd_split *split, const cd_split *pin, const int64_t *image,
                               int ranks) {
     int count = 0, primes[32];
@@ -74,7 +75,7 @@ static void spread_over_space(cd_split *split, const cd_split *pin, const int64_
         int best = CD_NONE;
         double longest = 1;
         for (int axis = CD_D; axis < CD_C; axis++) {
-            double length = (double)image[axis] / split->factor[axis] / (axis == CD_W ? 1.5 : 1);
+            double length = (double)image[axis] / split->factor[axis] / (axis == CD_W ? 4 : 1);
             if (!pin->factor[axis] && length > longest) {
                 best = axis;
                 longest = length;
